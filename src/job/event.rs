@@ -1,0 +1,39 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{JobId, words};
+
+words! {
+    EventKind {
+        Submitted = "submitted",
+        Started = "started",
+        Suspended = "suspended",
+        Continued = "continued",
+        Retiring = "retiring",
+        /// A retirement was called off.
+        Reprieved = "reprieved",
+        Vacating = "vacating",
+        Signaled = "signaled",
+        MainExited = "main-exited",
+        Crashed = "crashed",
+        Killing = "killing",
+        Stuck = "stuck",
+        Flapping = "flapping",
+        Reclaimed = "reclaimed",
+        /// Something went wrong around the job, and the job goes on.
+        Warning = "warning",
+        Requeued = "requeued",
+        Finished = "finished",
+    }
+}
+
+/// One thing that happened to a job, and why.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// Counts from 1 for each job.
+    pub seq: u64,
+    pub time: Timestamp,
+    pub job: JobId,
+    pub event: EventKind,
+    pub reason: String,
+}

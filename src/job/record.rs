@@ -1,0 +1,387 @@
+//! What is known about a job: the object that `show --json` prints.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{JobId, JobName, JobSpec, Ladder, Limit, Owner, Signal, Size, Span, words};
+
+words! {
+    Phase {
+        Pending = "pending",
+        Starting = "starting",
+        Running = "running",
+        Retiring = "retiring",
+        Vacating = "vacating",
+        Killing = "killing",
+        Finished = "finished",
+    }
+}
+
+words! {
+    /// Who keeps a job suspended. Each lifts only its own hold.
+    Holder {
+        Operator = "operator",
+        Admin = "admin",
+        Policy = "policy",
+        Terminal = "terminal",
+    }
+}
+
+words! {
+    Outcome {
+        Exited = "exited",
+        Signaled = "signaled",
+        Vacated = "vacated",
+        Killed = "killed",
+        TimedOut = "timed-out",
+        OutOfMemory = "out-of-memory",
+        NotStarted = "not-started",
+        Lost = "lost",
+    }
+}
+
+words! {
+    /// Why jobpen stopped a job.
+    Cause {
+        Operator = "operator",
+        Caller = "caller",
+        MainExited = "main-exited",
+        TimeLimit = "time-limit",
+        CpuTime = "cpu-time",
+        Memory = "memory",
+        Policy = "policy",
+        Hold = "hold",
+        Preempted = "preempted",
+        Drain = "drain",
+        Shutdown = "shutdown",
+        KeeperDied = "keeper-died",
+    }
+}
+
+impl Cause {
+    /// Whether a job with `--requeue` gets another turn after this.
+    pub fn allows_requeue(self) -> bool {
+        matches!(self, Self::Policy | Self::Preempted | Self::Drain | Self::Shutdown)
+    }
+}
+
+words! {
+    #[derive(Default)]
+    Coverage {
+        Full = "full",
+        #[default]
+        Partial = "partial",
+    }
+}
+
+words! {
+    /// Whose memory ran out.
+    OomScope {
+        Job = "job",
+        Parent = "parent",
+        Node = "node",
+    }
+}
+
+words! {
+    /// What was being done when a job failed to start.
+    StartStep {
+        Setup = "setup",
+        User = "user",
+        Directory = "directory",
+        Input = "input",
+        Output = "output",
+        Error = "error",
+        NotFound = "not-found",
+        CannotRun = "cannot-run",
+    }
+}
+
+/// How a process ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exit {
+    Code(u8),
+    Signal(Signal),
+}
+
+impl Exit {
+    /// Reads a status of `wait(2)`. A process that only stopped or continued gives `None`.
+    pub fn from_wait_status(status: i32) -> Option<Self> {
+        if libc::WIFEXITED(status) {
+            Some(Self::Code(libc::WEXITSTATUS(status) as u8))
+        } else if libc::WIFSIGNALED(status) {
+            Signal::from_number(libc::WTERMSIG(status)).map(Self::Signal)
+        } else {
+            None
+        }
+    }
+
+    pub fn code(self) -> Option<u8> {
+        match self {
+            Self::Code(code) => Some(code),
+            Self::Signal(_) => None,
+        }
+    }
+
+    pub fn signal(self) -> Option<Signal> {
+        match self {
+            Self::Code(_) => None,
+            Self::Signal(signal) => Some(signal),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited {code}"),
+            Self::Signal(signal) => write!(f, "died of {signal}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: i32,
+    /// The kernel's short name.
+    pub command: Option<String>,
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.command {
+            Some(command) => write!(f, "{command} (pid {})", self.pid),
+            None => write!(f, "process {}", self.pid),
+        }
+    }
+}
+
+/// A process other than the main one that ended badly.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Death {
+    #[serde(flatten)]
+    pub process: Process,
+    pub exit_code: Option<u8>,
+    pub signal: Option<Signal>,
+}
+
+impl Death {
+    pub fn new(process: Process, exit: Exit) -> Self {
+        Self { process, exit_code: exit.code(), signal: exit.signal() }
+    }
+
+    pub fn is_crash(&self) -> bool {
+        self.signal.is_some_and(Signal::is_crash)
+    }
+}
+
+impl fmt::Display for Death {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.signal, self.exit_code) {
+            (Some(signal), _) if signal.is_crash() => {
+                write!(f, "{} crashed with {signal}", self.process)
+            }
+            (Some(signal), _) => write!(f, "{} {}", self.process, Exit::Signal(signal)),
+            (None, Some(code)) => write!(f, "{} {}", self.process, Exit::Code(code)),
+            (None, None) => write!(f, "{} ended", self.process),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StuckProcess {
+    #[serde(flatten)]
+    pub process: Process,
+    /// The kernel's letter; `D` is an uninterruptible wait.
+    pub state: Option<char>,
+    /// The kernel function that it sleeps in.
+    pub waiting_on: Option<String>,
+}
+
+impl fmt::Display for StuckProcess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.process)?;
+        if let Some(state) = self.state {
+            write!(f, " in state {state}")?;
+        }
+        match &self.waiting_on {
+            Some(function) => write!(f, " waiting in {function}"),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutOfMemory {
+    pub scope: OomScope,
+    /// The limit that was hit: the job's, its parent's, or the node's whole memory.
+    pub limit_bytes: Option<Size>,
+    /// The cgroup that carries a parent's limit.
+    pub cgroup: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StartFailure {
+    pub step: StartStep,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub cause: Cause,
+    /// The ladder's steps that were sent.
+    pub signals: Vec<Signal>,
+    /// Whether `cgroup.kill` was used.
+    pub escalated: bool,
+    /// Why the stop began.
+    pub reason: String,
+    /// Who or what cut the grace short, or gave none.
+    pub grace_cut_by: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub wall_s: Option<Span>,
+    pub suspended_s: Option<Span>,
+    pub cpu_user_s: Option<f64>,
+    pub cpu_system_s: Option<f64>,
+    pub memory_peak_bytes: Option<Size>,
+    pub pids_peak: Option<u64>,
+    /// Memory in use now, without the cache that the kernel can drop.
+    pub memory_bytes: Option<Size>,
+    pub cpu_throttled_s: Option<f64>,
+    /// Forks that the process limit refused.
+    pub forks_refused: Option<u64>,
+    pub reclaimed_bytes: Option<Size>,
+}
+
+/// The bad ends of processes other than the main one. The lists are bounded; the rest is counted.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    /// The first ones, as those tend to be the cause.
+    pub crashes: Vec<Death>,
+    pub crashes_omitted: u64,
+    /// The last ones, as those tend to be why the job ended.
+    pub failures: Vec<Death>,
+    pub failures_omitted: u64,
+}
+
+impl Findings {
+    pub const MAX_CRASHES: usize = 32;
+    pub const MAX_FAILURES: usize = 8;
+
+    pub fn add(&mut self, death: Death) {
+        if !death.is_crash() {
+            if self.failures.len() >= Self::MAX_FAILURES {
+                self.failures.remove(0);
+                self.failures_omitted = self.failures_omitted.saturating_add(1);
+            }
+            self.failures.push(death);
+        } else if self.crashes.len() < Self::MAX_CRASHES {
+            self.crashes.push(death);
+        } else {
+            self.crashes_omitted = self.crashes_omitted.saturating_add(1);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub id: JobId,
+    pub name: Option<JobName>,
+    pub owner: String,
+    pub uid: u32,
+    pub command: Vec<String>,
+    pub attempt: u32,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// When jobpen next acts by itself: a time limit, or the end of retirement or of grace.
+    pub deadline: Option<Timestamp>,
+    pub reason: String,
+    pub limits: BTreeMap<String, Limit>,
+    pub cgroup: Option<String>,
+    pub main_pid: Option<i32>,
+    pub keeper_pid: Option<i32>,
+    pub phase: Phase,
+    pub suspended_by: Vec<Holder>,
+    pub frozen: bool,
+    pub stuck: bool,
+    pub outcome: Option<Outcome>,
+    pub exit_code: Option<u8>,
+    pub signal: Option<Signal>,
+    pub stop: Option<Stop>,
+    pub leftovers: Vec<Process>,
+    pub leftovers_omitted: u64,
+    #[serde(flatten)]
+    pub findings: Findings,
+    pub crash_coverage: Coverage,
+    pub usage: Usage,
+    pub ladder: Option<Ladder>,
+    pub fail_on_crash: bool,
+    pub out_of_memory: Option<OutOfMemory>,
+    pub stuck_processes: Vec<StuckProcess>,
+    pub start_failure: Option<StartFailure>,
+    /// What `run` and `wait` exit with, once the job is finished.
+    pub exit_status: Option<u8>,
+}
+
+impl Record {
+    pub const VERSION: u32 = 1;
+
+    /// The record of a job that has not started.
+    pub fn pending(id: JobId, spec: &JobSpec, owner: &Owner, submitted_at: Timestamp) -> Self {
+        Self {
+            version: Self::VERSION,
+            id,
+            name: spec.name.clone(),
+            owner: owner.name.clone(),
+            uid: owner.uid,
+            command: spec.command.iter().map(ToString::to_string).collect(),
+            attempt: 1,
+            submitted_at,
+            started_at: None,
+            finished_at: None,
+            deadline: None,
+            reason: "waiting to start".into(),
+            limits: BTreeMap::new(),
+            cgroup: None,
+            main_pid: None,
+            keeper_pid: None,
+            phase: Phase::Pending,
+            suspended_by: Vec::new(),
+            frozen: false,
+            stuck: false,
+            outcome: None,
+            exit_code: None,
+            signal: None,
+            stop: None,
+            leftovers: Vec::new(),
+            leftovers_omitted: 0,
+            findings: Findings::default(),
+            crash_coverage: Coverage::Full,
+            usage: Usage::default(),
+            ladder: spec.ladder.clone(),
+            fail_on_crash: spec.fail_on_crash,
+            out_of_memory: None,
+            stuck_processes: Vec::new(),
+            start_failure: None,
+            exit_status: None,
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Finished
+    }
+}

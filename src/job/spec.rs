@@ -1,0 +1,160 @@
+//! What a user asks for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cpus, Invalid, JobName, Ladder, Limits, OsText, Size, Span, StopSignal, words};
+
+words! {
+    #[derive(Default, clap::ValueEnum)]
+    SignalTo {
+        #[default]
+        All = "all",
+        Main = "main",
+    }
+}
+
+words! {
+    #[derive(Default, clap::ValueEnum)]
+    OnMainExit {
+        #[default]
+        Vacate = "vacate",
+        Wait = "wait",
+        Kill = "kill",
+    }
+}
+
+words! {
+    #[derive(Default, clap::ValueEnum)]
+    OnMemoryHigh {
+        #[default]
+        Throttle = "throttle",
+        Vacate = "vacate",
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A job's command and options, as given. What is `None` takes the node's default.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSpec {
+    pub command: Vec<OsText>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<JobName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub signal: Option<StopSignal>,
+    #[serde(rename = "grace_s", skip_serializing_if = "is_default")]
+    pub grace: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ladder: Option<Ladder>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub signal_to: SignalTo,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_main_exit: OnMainExit,
+    #[serde(rename = "time_limit_s", skip_serializing_if = "is_default")]
+    pub time_limit: Option<Span>,
+    #[serde(rename = "cpu_time_s", skip_serializing_if = "is_default")]
+    pub cpu_time: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_memory_high: OnMemoryHigh,
+    #[serde(skip_serializing_if = "is_default")]
+    pub request_cpus: Option<Cpus>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub request_memory: Option<Size>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub requeue: bool,
+    /// Attributes for policy, as ClassAd expression texts. `Requirements` is one of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attrs: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub private_tmp: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fail_on_crash: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub directory: Option<OsText>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub input: Option<OsText>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: Option<OsText>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<OsText>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub umask: Option<u32>,
+    /// The job event log, in HTCondor's format.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: Option<OsText>,
+    /// The job's `$(Process)`, if it came from a submit file. Such a job that names no grace gets
+    /// `MachineMaxVacateTime`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub process: Option<u32>,
+}
+
+impl JobSpec {
+    /// The job's ladder, with the node's defaults for what it left open.
+    pub fn ladder_or(&self, signal: StopSignal, grace: Span) -> Ladder {
+        self.ladder.clone().unwrap_or_else(|| {
+            Ladder::single(self.signal.unwrap_or(signal), self.grace.unwrap_or(grace))
+        })
+    }
+
+    pub fn cpus_requested(&self) -> Cpus {
+        self.request_cpus.unwrap_or(Cpus::ONE)
+    }
+
+    pub fn memory_requested(&self) -> Option<Size> {
+        self.request_memory.or(self.limits.memory)
+    }
+
+    /// The last part of the command's path, for sentences about the main process.
+    pub fn program(&self) -> String {
+        let path = self.command.first().map(OsText::to_string).unwrap_or_default();
+        let name = path.rsplit('/').find(|part| !part.is_empty());
+        name.unwrap_or(&path).chars().take(64).collect()
+    }
+
+    /// Refuses what no single value shows to be wrong.
+    pub fn check(&self) -> Result<(), Invalid> {
+        let refuse = |why: &str| Err(Invalid(why.into()));
+        if self.command.is_empty() {
+            return refuse("the job has no command");
+        }
+        if self.ladder.is_some() && (self.signal.is_some() || self.grace.is_some()) {
+            return refuse("a ladder has its own signals and times; drop --signal and --grace");
+        }
+        if [self.time_limit, self.cpu_time].contains(&Some(Span::ZERO)) {
+            return refuse("a time limit of 0 would stop the job at once; leave it out for none");
+        }
+        if self.on_memory_high == OnMemoryHigh::Vacate && self.limits.memory_high.is_none() {
+            return refuse("--on-memory-high vacate needs --memory-high SIZE");
+        }
+        if self.request_memory.is_some_and(|size| size > Size::MAX) {
+            return refuse("--request-memory is larger than any machine");
+        }
+        self.limits.check()
+    }
+}
+
+/// A job as it is handed to the agent. The environment is apart, as it may hold secrets.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    #[serde(flatten)]
+    pub spec: JobSpec,
+    /// `NAME=value` entries.
+    #[serde(default)]
+    pub environment: Vec<OsText>,
+}
+
+/// The user whom a job runs as.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub name: String,
+    pub uid: u32,
+}

@@ -1,0 +1,1 @@
+//! What the machine is doing, sensed for policy.

@@ -1,0 +1,3 @@
+//! Where a job's cgroup goes.
+
+pub mod scope;

@@ -1,0 +1,1 @@
+//! Transient scopes from systemd.

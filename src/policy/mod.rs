@@ -1,0 +1,1 @@
+//! Admission and policy: pure decisions, each with its reason.

@@ -1,0 +1,3 @@
+//! System calls that no safe crate offers. This is the only place for `unsafe`.
+
+pub mod netlink;

@@ -1,0 +1,1 @@
+//! Watches the processes of jobs for crashes that their own parents reap.
