@@ -1,0 +1,111 @@
+//! Names that ignore case, and the ads that map them to expressions.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::{Expr, Value};
+
+/// An attribute's name. It keeps its spelling, and compares without ASCII case.
+#[derive(Debug, Clone)]
+pub struct Name {
+    text: Arc<str>,
+    hash: u64,
+}
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn is(&self, other: &str) -> bool {
+        self.text.eq_ignore_ascii_case(other)
+    }
+
+    /// Whether an expression can use the name without quotes.
+    pub fn is_plain(&self) -> bool {
+        const KEYWORDS: [&str; 8] =
+            ["true", "false", "undefined", "error", "is", "isnt", "my", "target"];
+        self.text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && self.text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && !KEYWORDS.iter().any(|keyword| self.is(keyword))
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        // FNV-1a, taken once here so that no look-up has to fold the case again.
+        let mix = |hash: u64, byte: u8| {
+            (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
+        };
+        Self { text: text.into(), hash: text.bytes().fold(0xcbf2_9ce4_8422_2325, mix) }
+    }
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.is(&other.text)
+    }
+}
+
+impl Eq for Name {}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.is_plain() {
+            true => f.write_str(&self.text),
+            false => write!(f, "'{}'", self.text),
+        }
+    }
+}
+
+/// What an ad holds under a name.
+pub enum Found<'a> {
+    Value(Value),
+    Expr(&'a Expr),
+}
+
+/// An ad as evaluation sees it. Its attributes may be worked out on demand.
+pub trait Scope {
+    fn find(&self, name: &Name) -> Option<Found<'_>>;
+    fn names(&self) -> Vec<Name>;
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Ad(HashMap<Name, Expr>);
+
+impl Ad {
+    pub fn insert(&mut self, name: impl Into<Name>, expr: impl Into<Expr>) {
+        self.0.insert(name.into(), expr.into());
+    }
+
+    pub fn remove(&mut self, name: &Name) -> Option<Expr> {
+        self.0.remove(name)
+    }
+
+    pub fn get(&self, name: &Name) -> Option<&Expr> {
+        self.0.get(name)
+    }
+
+    /// The attributes, in no particular order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, &Expr)> {
+        self.0.iter()
+    }
+}
+
+impl Scope for Ad {
+    fn find(&self, name: &Name) -> Option<Found<'_>> {
+        self.get(name).map(Found::Expr)
+    }
+
+    fn names(&self) -> Vec<Name> {
+        self.0.keys().cloned().collect()
+    }
+}

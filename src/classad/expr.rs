@@ -1,0 +1,247 @@
+//! The tree of an expression, and how it is printed.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{Function, Name, Value};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    My,
+    Target,
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        match self {
+            Self::My => Self::Target,
+            Self::Target => Self::My,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum UnaryOp {
+    Minus,
+    Plus,
+    Not,
+    Complement,
+}
+
+impl UnaryOp {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Minus => "-",
+            Self::Plus => "+",
+            Self::Not => "!",
+            Self::Complement => "~",
+        }
+    }
+}
+
+macro_rules! binary_operators {
+    ($($variant:ident $symbol:literal $level:literal,)+) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum BinaryOp {
+            $($variant,)+
+        }
+
+        impl BinaryOp {
+            pub fn symbol(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $symbol,)+
+                }
+            }
+
+            /// A higher level binds tighter.
+            pub(super) fn level(self) -> u8 {
+                match self {
+                    $(Self::$variant => $level,)+
+                }
+            }
+
+            pub(super) fn from_symbol(symbol: &str) -> Option<Self> {
+                match symbol {
+                    $($symbol => Some(Self::$variant),)+
+                    _ if symbol.eq_ignore_ascii_case("is") => Some(Self::Is),
+                    _ if symbol.eq_ignore_ascii_case("isnt") => Some(Self::Isnt),
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+binary_operators! {
+    Or "||" 1,
+    And "&&" 2,
+    BitOr "|" 3,
+    BitXor "^" 4,
+    BitAnd "&" 5,
+    Equal "==" 6, NotEqual "!=" 6, Is "=?=" 6, Isnt "=!=" 6,
+    Less "<" 7, LessOrEqual "<=" 7, Greater ">" 7, GreaterOrEqual ">=" 7,
+    ShiftLeft "<<" 8, ShiftRight ">>" 8, ShiftRightUnsigned ">>>" 8,
+    Add "+" 9, Subtract "-" 9,
+    Multiply "*" 10, Divide "/" 10, Remainder "%" 10,
+    Elvis "?:" 11,
+}
+
+impl BinaryOp {
+    pub fn compares(self) -> bool {
+        self.level() == Self::Equal.level() || self.level() == Self::Less.level()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Literal(Value),
+    /// `Name`, `MY.Name` or `TARGET.Name`.
+    Attribute(Option<Side>, Name),
+    /// `MY` or `TARGET` by itself.
+    Ad(Side),
+    /// Parentheses.
+    Group(Box<Expr>),
+    Unary(UnaryOp, Box<Expr>),
+    /// Operators of one level, applied from the left. A long `||` so needs no deep tree.
+    Chain(Box<Expr>, Vec<(BinaryOp, Expr)>),
+    /// `condition ? then : otherwise`.
+    Choice(Box<[Expr; 3]>),
+    /// The function is `None` if there is none of that name.
+    Call(Name, Option<&'static Function>, Vec<Expr>),
+    List(Vec<Expr>),
+    Record(Vec<(Name, Expr)>),
+    Field(Box<Expr>, Name),
+    Index(Box<[Expr; 2]>),
+}
+
+/// Two expressions are equal if their trees are, whatever their spacing and letter case.
+#[derive(Debug, Clone)]
+pub struct Expr {
+    kind: Kind,
+    span: Range<u32>,
+    height: u16,
+}
+
+impl Expr {
+    pub(super) fn new(kind: Kind, span: Range<usize>) -> Self {
+        let mut expr = Self { kind, span: span.start as u32..span.end as u32, height: 0 };
+        expr.height = expr.children().iter().map(|child| child.height).max().unwrap_or(0) + 1;
+        expr
+    }
+
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    /// The bytes of the text that it was read from.
+    pub fn span(&self) -> Range<usize> {
+        self.span.start as usize..self.span.end as usize
+    }
+
+    pub(super) fn height(&self) -> usize {
+        self.height.into()
+    }
+
+    pub fn children(&self) -> Vec<&Expr> {
+        match &self.kind {
+            Kind::Literal(_) | Kind::Attribute(..) | Kind::Ad(_) => Vec::new(),
+            Kind::Group(inner) | Kind::Unary(_, inner) | Kind::Field(inner, _) => vec![inner],
+            Kind::Chain(first, rest) => {
+                std::iter::once(&**first).chain(rest.iter().map(|(_, operand)| operand)).collect()
+            }
+            Kind::Choice(parts) => parts.iter().collect(),
+            Kind::Index(parts) => parts.iter().collect(),
+            Kind::Call(_, _, items) | Kind::List(items) => items.iter().collect(),
+            Kind::Record(fields) => fields.iter().map(|(_, field)| field).collect(),
+        }
+    }
+
+    /// Visits every node, parents first.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        self.children().into_iter().for_each(|child| child.walk(visit));
+    }
+
+    /// What is inside any parentheses.
+    pub fn ungrouped(&self) -> &Expr {
+        match &self.kind {
+            Kind::Group(inner) => inner.ungrouped(),
+            _ => self,
+        }
+    }
+
+    /// The value of a literal. A number may have a minus sign.
+    pub fn literal(&self) -> Option<Value> {
+        match &self.kind {
+            Kind::Literal(value) => Some(value.clone()),
+            Kind::Unary(UnaryOp::Minus, inner) => match inner.kind {
+                Kind::Literal(Value::Int(integer)) => Some(integer.wrapping_neg().into()),
+                Kind::Literal(Value::Real(real)) => Some((-real).into()),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+impl PartialEq for Expr {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind
+    }
+}
+
+impl<T: Into<Value>> From<T> for Expr {
+    fn from(value: T) -> Self {
+        Self::new(Kind::Literal(value.into()), 0..0)
+    }
+}
+
+pub(super) fn write_separated(
+    f: &mut fmt::Formatter<'_>,
+    [open, separator, close]: [&str; 3],
+    items: impl Iterator<Item = impl fmt::Display>,
+) -> fmt::Result {
+    f.write_str(open)?;
+    for (index, item) in items.enumerate() {
+        write!(f, "{}{item}", if index == 0 { "" } else { separator })?;
+    }
+    f.write_str(close)
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::My => "MY",
+            Self::Target => "TARGET",
+        })
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Literal(value) => write!(f, "{value}"),
+            Kind::Attribute(None, name) => write!(f, "{name}"),
+            Kind::Attribute(Some(side), name) => write!(f, "{side}.{name}"),
+            Kind::Ad(side) => write!(f, "{side}"),
+            Kind::Group(inner) => write!(f, "({inner})"),
+            Kind::Unary(op, inner) => write!(f, "{}{inner}", op.symbol()),
+            Kind::Chain(first, rest) => {
+                write!(f, "{first}")?;
+                rest.iter().try_for_each(|(op, operand)| write!(f, " {} {operand}", op.symbol()))
+            }
+            Kind::Choice(parts) => write!(f, "{} ? {} : {}", parts[0], parts[1], parts[2]),
+            Kind::Call(name, _, arguments) => {
+                write!(f, "{name}")?;
+                write_separated(f, ["(", ", ", ")"], arguments.iter())
+            }
+            Kind::List(members) => write_separated(f, ["{", ", ", "}"], members.iter()),
+            Kind::Record(fields) => {
+                let fields = fields.iter().map(|(name, field)| format!("{name} = {field}"));
+                write_separated(f, ["[", "; ", "]"], fields)
+            }
+            Kind::Field(record, name) => write!(f, "{record}.{name}"),
+            Kind::Index(parts) => write!(f, "{}[{}]", parts[0], parts[1]),
+        }
+    }
+}
