@@ -1,1 +1,127 @@
-//! HTCondor's configuration language.
+//! HTCondor's configuration language, whose macros and statements submit files share.
+//!
+//! Nothing here runs a command, and the only I/O is reading the files that are named.
+
+mod condition;
+mod diagnostic;
+mod expand;
+mod functions;
+mod limits;
+mod lines;
+mod locations;
+mod macros;
+mod predefined;
+mod reader;
+mod source;
+mod templates;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use diagnostic::{Diagnostic, closest, quoted};
+pub use expand::{Expansion, MacroUse};
+pub use macros::{Definition, Dialect, Environment, Macros};
+pub use reader::{Reader, Statement};
+pub use source::{Place, Source};
+pub use text::Text;
+
+use crate::error::Context;
+use crate::job::Size;
+
+/// What a configuration can know about the machine that reads it.
+#[derive(Debug, Clone, Default)]
+pub struct Host {
+    pub cpus: u32,
+    pub memory: Size,
+    pub name: String,
+    pub environment: Environment,
+    /// Decides where the default files are.
+    pub is_root: bool,
+    /// Unix time, for `time()` inside a macro function.
+    pub now: i64,
+}
+
+/// A configuration that has been read. Values are expanded, and may fail, when asked for.
+#[derive(Debug, Clone)]
+pub struct Config {
+    macros: Macros,
+    files: Vec<PathBuf>,
+    warnings: Vec<Diagnostic>,
+}
+
+impl Config {
+    /// Reads the named file, or else `JOBPEN_CONFIG`, or else whichever default files exist.
+    pub fn load(named: Option<&Path>, host: &Host) -> Result<Self, Diagnostic> {
+        let files = locations::files(named, &host.environment, host.is_root)?;
+        let read = |path: &PathBuf| {
+            Ok(Source::read(path).context(|| format!("cannot read {}", path.display()))?)
+        };
+        Self::read(files.iter().map(read), host)
+    }
+
+    /// Reads `text` as if it were the file `name`.
+    #[cfg(test)]
+    pub fn parse(name: &str, text: impl AsRef<[u8]>, host: &Host) -> Result<Self, Diagnostic> {
+        Self::read([Ok(Source::new(name, text.as_ref()))], host)
+    }
+
+    fn read(
+        sources: impl IntoIterator<Item = Result<Arc<Source>, Diagnostic>>,
+        host: &Host,
+    ) -> Result<Self, Diagnostic> {
+        let (mut reader, mut files) = (Reader::new(predefined::macros(host)), Vec::new());
+        for source in sources {
+            let source = source?;
+            files.push(source.path().to_owned());
+            reader.open(source)?;
+            while reader.statement()?.is_some() {}
+        }
+        let Reader { macros, mut warnings, .. } = reader;
+        for knob in ["LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR"] {
+            warnings.extend(macros.get_nonempty(knob).map(|set| {
+                let why = format!("jobpen does not follow {knob}; use 'include : FILE' or conf.d");
+                Diagnostic::new(set.place.clone(), why)
+            }));
+        }
+        Ok(Self { macros, files, warnings })
+    }
+
+    /// The files that were read, without those that they included.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// `warning :` lines, and settings that cannot have their usual effect.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// The definition in force for `name`: a file's, or a helper's. A knob has no default here.
+    pub fn definition(&self, name: &str) -> Option<&Definition> {
+        self.macros.get(name).filter(|definition| !predefined::is_knob_default(definition))
+    }
+
+    /// The last definition of every name. Those without a `place` are built in.
+    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        self.macros.iter()
+    }
+
+    /// The value of a knob, or `None` if it is unset or comes to nothing.
+    pub fn get(&self, name: &str) -> Result<Option<Expansion>, Diagnostic> {
+        let expansion = self.definition(name).map(|definition| self.expand(definition));
+        Ok(expansion.transpose()?.filter(|expansion| !expansion.as_str().trim().is_empty()))
+    }
+
+    /// The value of a definition, even if it comes to nothing.
+    pub fn expand(&self, definition: &Definition) -> Result<Expansion, Diagnostic> {
+        self.macros.expand(definition)
+    }
+
+    /// Fills in the references in a text that stands in no file.
+    pub fn expand_text(&self, text: &str) -> Result<Expansion, Diagnostic> {
+        self.macros.expand_text(&Text::built_in(text))
+    }
+}

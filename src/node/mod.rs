@@ -1,1 +1,5 @@
-//! What the machine is doing, sensed for policy.
+//! Senses the machine.
+
+mod host;
+
+pub use host::host;

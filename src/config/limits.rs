@@ -1,0 +1,35 @@
+//! The bounds on reading and expanding, as `docs/configuration.md` states them.
+
+use crate::job::Size;
+
+pub const MAX_FILE: Size = Size::from_mib(4);
+pub const MAX_FILES: usize = 1000;
+pub const MAX_INCLUDE_DEPTH: usize = 20;
+pub const MAX_VALUE: Size = Size::from_mib(1);
+pub const MAX_REFERENCE_DEPTH: usize = 100;
+
+/// How much text may still be handled. Limits on size and depth alone would let a few lines that
+/// each repeat the one before run for years, and produce nothing.
+#[derive(Debug)]
+pub struct Budget(u64);
+
+impl Budget {
+    pub const BYTES: Size = Size::from_mib(32);
+    /// What a reference counts for, beside its text.
+    pub const REFERENCE: usize = 256;
+
+    pub fn new() -> Self {
+        Self(Self::BYTES.0)
+    }
+
+    pub fn spend(&mut self, bytes: usize) -> Result<(), String> {
+        self.0 = self.0.checked_sub(bytes as u64).ok_or_else(|| {
+            format!(
+                "this takes more than the limit of {} of text to work out; \
+                 look for macros or includes that multiply each other",
+                Self::BYTES
+            )
+        })?;
+        Ok(())
+    }
+}

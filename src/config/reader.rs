@@ -1,0 +1,256 @@
+//! Reads statements: assignments, conditionals, `include`, `use`, `error` and `warning`.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::condition::{Conditionals, decide};
+use super::expand::Expander;
+use super::limits::{Budget, MAX_FILES, MAX_INCLUDE_DEPTH};
+use super::lines::Lines;
+use super::macros::is_name_char;
+use super::{Definition, Diagnostic, Dialect, Macros, Source, Text, closest, quoted, templates};
+use crate::error::Context;
+
+/// What a reader stops at.
+pub enum Statement {
+    Defined(Arc<Definition>),
+    /// Only in a submit file: the whole line, keyword included.
+    Queue(Text),
+}
+
+struct OpenFile {
+    lines: Lines,
+    conditionals: Conditionals,
+    /// The name that the statement before this one assigned to.
+    last_assigned: Option<String>,
+}
+
+pub struct Reader {
+    pub macros: Macros,
+    pub warnings: Vec<Diagnostic>,
+    /// The innermost include is the last.
+    open: Vec<OpenFile>,
+    files_read: usize,
+    budget: Budget,
+}
+
+type Outcome<T = ()> = Result<T, Diagnostic>;
+
+/// The text after a name's `=`, unless that is the start of a comparison.
+fn assigned_value(rest: &str) -> Option<&str> {
+    let is_comparison = ["==", "=?=", "=!="].iter().any(|operator| rest.starts_with(operator));
+    rest.strip_prefix('=').filter(|_| !is_comparison).map(str::trim_start)
+}
+
+impl Reader {
+    pub fn new(macros: Macros) -> Self {
+        Self {
+            macros,
+            warnings: Vec::new(),
+            open: Vec::new(),
+            files_read: 0,
+            budget: Budget::new(),
+        }
+    }
+
+    /// Makes `source` the file that is read next.
+    pub fn open(&mut self, source: Arc<Source>) -> Outcome {
+        let refuse = |at, why: String| Err(Diagnostic::new(source.place(at), why));
+        self.files_read += 1;
+        if self.files_read > MAX_FILES {
+            return refuse(0, format!("this file is one more than the limit of {MAX_FILES} files"));
+        }
+        if let Some(at) = source.text().find('\0') {
+            return refuse(
+                at,
+                "this is not a text file, as it holds a NUL; save it as UTF-8".into(),
+            );
+        }
+        self.budget.spend(source.text().len()).or_else(|why| refuse(0, why))?;
+        let (lines, conditionals) = (Lines::new(source), Conditionals::default());
+        self.open.push(OpenFile { lines, conditionals, last_assigned: None });
+        Ok(())
+    }
+
+    /// The current file's next line, for statements that span several.
+    pub fn line(&mut self) -> Option<Text> {
+        self.open.last_mut()?.lines.next()
+    }
+
+    /// Reads on, and gives `None` when all open files have ended.
+    pub fn statement(&mut self) -> Outcome<Option<Statement>> {
+        loop {
+            if let Some(line) = self.line() {
+                if let Some(statement) = self.follow(&line)? {
+                    return Ok(Some(statement));
+                }
+            } else if let Some(ended) = self.open.pop() {
+                ended.conditionals.finish()?;
+            } else {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn follow(&mut self, line: &Text) -> Outcome<Option<Statement>> {
+        let Some(file) = self.open.last_mut() else { return Ok(None) };
+        let submit = self.macros.dialect == Dialect::Submit;
+        let text = line.as_str();
+        let unsigned = text.strip_prefix('+').filter(|_| submit).unwrap_or(text);
+        let after_name = unsigned.trim_start_matches(is_name_char);
+        let (name, rest) = (&text[..line.offset_of(after_name)], after_name.trim_start());
+        let skipping = file.conditionals.skipping();
+        let last_assigned = file.last_assigned.take();
+
+        let (value, block_tag) = (assigned_value(rest), rest.strip_prefix("@="));
+        if after_name.len() < unsigned.len() && (value.is_some() || block_tag.is_some()) {
+            file.last_assigned = Some(name.to_owned());
+            let raw = match block_tag {
+                Some(tag) => self.block(line, tag.trim())?,
+                None => line.part(value.unwrap_or(rest)),
+            };
+            if skipping {
+                return Ok(None);
+            }
+            let place = line.place_at(0);
+            let definition = Definition { name: name.into(), raw, place, from_template: false };
+            return Ok(Some(Statement::Defined(self.macros.define(definition, &mut self.budget)?)));
+        }
+
+        let keyword = name.to_ascii_lowercase();
+        let is_bare = rest.is_empty() || rest.starts_with('#');
+        let directive =
+            rest.split_once(':').map(|(words, argument)| (words.trim(), argument.trim()));
+        match (keyword.as_str(), directive) {
+            ("else" | "endif", _) if !is_bare => {
+                let why = format!("nothing may follow '{keyword}'; for another test write 'elif'");
+                return Err(line.error_at(line.offset_of(rest), why));
+            }
+            ("if" | "elif" | "else" | "endif", _) => {
+                file.conditionals.follow(&keyword, line.place_at(0), || {
+                    let condition = line.part(rest);
+                    let expanded =
+                        Expander::new(&self.macros, &mut self.budget).text(&condition)?;
+                    decide(expanded.as_str(), &self.macros)
+                        .map_err(|why| condition.error_at(0, why))
+                })?;
+            }
+            _ if skipping => {}
+            ("queue", _) if submit => return Ok(Some(Statement::Queue(line.clone()))),
+            ("include", Some((words, path))) => self.include(line, words, path)?,
+            ("use", Some((category, list))) => self.use_templates(line, category, list)?,
+            ("error", Some(("", message))) => {
+                return Err(line.error_at(0, self.expand(line, message)?));
+            }
+            ("warning", Some(("", message))) => {
+                let warning = line.error_at(0, self.expand(line, message)?);
+                self.warnings.push(warning);
+            }
+            _ if text.starts_with('[') && text.ends_with(']') => {}
+            _ => return Err(line.error_at(0, not_a_statement(name, rest, last_assigned, submit))),
+        }
+        Ok(None)
+    }
+
+    fn expand(&mut self, line: &Text, part: &str) -> Outcome<String> {
+        let expansion = Expander::new(&self.macros, &mut self.budget).text(&line.part(part))?;
+        Ok(expansion.as_str().trim().to_owned())
+    }
+
+    fn block(&mut self, opening: &Text, tag: &str) -> Outcome<Text> {
+        if tag.is_empty() {
+            return Err(opening.error_at(0, "'@=' needs a tag, as in NAME @=end ... @end"));
+        }
+        let mut value = Text::default();
+        while let Some(line) = self.line() {
+            if line.as_str().strip_prefix('@') == Some(tag) {
+                return Ok(value);
+            }
+            if !value.as_str().is_empty() {
+                value.push_str("\n");
+            }
+            value.push_range(&line, 0..line.as_str().len());
+        }
+        let why = format!("no line {} ends this value", quoted(&format!("@{tag}")));
+        Err(opening.error_at(opening.offset_of(tag), why))
+    }
+
+    fn include(&mut self, line: &Text, words: &str, target: &str) -> Outcome {
+        let refuse = |why: String| line.error_at(line.offset_of(target), why);
+        let words = words.to_ascii_lowercase();
+        let name = self.expand(line, target)?;
+        if name.ends_with('|') || words.split_whitespace().any(|word| word == "command") {
+            let why = "jobpen runs no command to read a file; save its output, and include that";
+            return Err(refuse(why.into()));
+        }
+        let optional = words == "ifexist" || words == "ifexists";
+        if !optional && !words.is_empty() || name.is_empty() {
+            return Err(refuse("write 'include : FILE' or 'include ifexist : FILE'".into()));
+        }
+        if self.open.len() > MAX_INCLUDE_DEPTH {
+            return Err(refuse(format!(
+                "includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}; \
+                 does a file include itself?"
+            )));
+        }
+        let beside = self.open.last().filter(|_| self.macros.dialect == Dialect::Configuration);
+        let directory = beside.and_then(|file| file.lines.source().path().parent());
+        let path = directory.unwrap_or(Path::new("")).join(name);
+        let source = match path.metadata() {
+            Err(error) if optional && error.kind() == ErrorKind::NotFound => return Ok(()),
+            // Opening a FIFO would wait for ever.
+            Ok(found) if !found.is_file() && path != Path::new("/dev/null") => {
+                Err(std::io::Error::other("it is not a regular file"))
+            }
+            _ => Source::read(&path),
+        };
+        let source = source.context(|| format!("cannot read {}", path.display()));
+        self.open(source.map_err(|error| refuse(error.0))?)
+    }
+
+    fn use_templates(&mut self, line: &Text, category: &str, list: &str) -> Outcome {
+        let refuse = |part: &str, why: String| line.error_at(line.offset_of(part), why);
+        if self.macros.dialect == Dialect::Submit {
+            let why = "jobpen has no submit templates; write the template's commands out";
+            return Err(refuse(category, why.into()));
+        }
+        match category.to_ascii_uppercase().as_str() {
+            "POLICY" => {}
+            // These set up HTCondor's daemons, slots and network.
+            "ROLE" | "FEATURE" | "SECURITY" => return Ok(()),
+            _ => {
+                let why = "is not a kind of template; write POLICY, ROLE, FEATURE or SECURITY";
+                return Err(refuse(category, format!("{} {why}", quoted(category))));
+            }
+        }
+        let place = line.place_at(line.offset_of(list));
+        let list = self.expand(line, list)?;
+        let settings = templates::settings(&list);
+        for (name, value) in settings.map_err(|why| Diagnostic::new(place.clone(), why))? {
+            let raw = Text::made_at(place.clone(), &value);
+            let definition =
+                Definition { name: name.into(), raw, place: place.clone(), from_template: true };
+            self.macros.define(definition, &mut self.budget)?;
+        }
+        Ok(())
+    }
+}
+
+fn not_a_statement(name: &str, rest: &str, last_assigned: Option<String>, submit: bool) -> String {
+    let keywords =
+        ["include", "endif", "else", "elif"].into_iter().chain(submit.then_some("queue"));
+    let meant = closest(name, keywords).filter(|keyword| !keyword.eq_ignore_ascii_case(name));
+    let is_directive = ["include", "use"].iter().any(|keyword| keyword.eq_ignore_ascii_case(name));
+    let advice = match (meant, last_assigned) {
+        (Some(keyword), _) => format!("did you mean '{keyword}'?"),
+        _ if is_directive => "write 'include : FILE' or 'use POLICY : NAME', with the colon".into(),
+        (_, Some(above)) => format!(
+            "if it was wrapped and belongs to {}, end the line before it with a backslash (\\)",
+            quoted(&above)
+        ),
+        _ if !name.is_empty() && rest.starts_with([':', '=']) => "assign with a single '='".into(),
+        _ => "if it is a comment, start it with '#'".into(),
+    };
+    format!("this line is not NAME = value; {advice}")
+}

@@ -1,0 +1,166 @@
+//! What `use POLICY : NAME` defines.
+
+use super::expand::closing_parenthesis;
+use super::macros::is_name;
+use super::{closest, quoted};
+
+/// Assignments, in order. A value may refer to its own name for the earlier value.
+type Settings = Vec<(&'static str, String)>;
+
+const NAMES: [&str; 14] = [
+    "Always_Run_Jobs",
+    "Desktop",
+    "UWCS_Desktop",
+    "Limit_Job_Runtimes",
+    "Preempt_If",
+    "Want_Hold_If",
+    "Preempt_If_Runtime_Exceeds",
+    "Preempt_If_Memory_Exceeded",
+    "Preempt_If_Cpus_Exceeded",
+    "Preempt_If_Disk_Exceeded",
+    "Hold_If_Runtime_Exceeds",
+    "Hold_If_Memory_Exceeded",
+    "Hold_If_Cpus_Exceeded",
+    "Hold_If_Disk_Exceeded",
+];
+
+const ALWAYS_RUN_JOBS: &[(&str, &str)] = &[
+    ("START", "true"),
+    ("IS_OWNER", "false"),
+    ("WANT_SUSPEND", "false"),
+    ("SUSPEND", "false"),
+    ("CONTINUE", "true"),
+    ("PREEMPT", "false"),
+    ("WANT_VACATE", "true"),
+    ("KILL", "false"),
+    ("MaxJobRetirementTime", "2147483647"),
+];
+
+const DESKTOP: &[(&str, &str)] = &[
+    ("NodeClaimed", "(State != \"Owner\" && State != \"Unclaimed\")"),
+    ("START", "KeyboardIdle > $(StartIdleTime) && ($(CPUIdle) || $(NodeClaimed))"),
+    ("IS_OWNER", "START =?= false"),
+    ("CpuBusyForLong", "($(CpuBusyTimer) > 2 * $(MINUTE) && $(ActivationTimer) > 90)"),
+    ("SUSPEND", "$(KeyboardBusy) || $(CpuBusyForLong)"),
+    ("WANT_SUSPEND", "($(IsVanilla) || $(SmallJob) || $(KeyboardNotBusy)) && ($(SUSPEND))"),
+    ("CONTINUE", "KeyboardIdle > $(ContinueIdleTime) && $(CPUIdle) && $(ActivityTimer) > 10"),
+    ("SuspendedTooLong", "(Activity == \"Suspended\" && $(ActivityTimer) > $(MaxSuspendTime))"),
+    ("PREEMPT", "$(SuspendedTooLong) || (SUSPEND && !WANT_SUSPEND)"),
+    ("WANT_VACATE", "$(IsVanilla) || $(ActivationTimer) > 10 * $(MINUTE)"),
+    ("KILL", "false"),
+    ("MaxJobRetirementTime", "0"),
+];
+
+pub fn exists(name: &str) -> bool {
+    NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// The assignments of a list such as `Desktop, Limit_Job_Runtimes(3600)`.
+pub fn settings(list: &str) -> Result<Settings, String> {
+    let is_separator = |c: char| c == ',' || c.is_whitespace();
+    let (mut all, mut rest) = (Vec::new(), list);
+    for _ in 0..MAX_PER_LINE {
+        let (name, after) =
+            rest.split_at(rest.find(|c| is_separator(c) || c == '(').unwrap_or(rest.len()));
+        let (arguments, after) = match after.trim_start().strip_prefix('(') {
+            Some(inside) => {
+                let end =
+                    closing_parenthesis(inside).ok_or("a ')' is missing after the template")?;
+                (inside[..end].trim(), &inside[end + 1..])
+            }
+            None => ("", after),
+        };
+        all.extend(template(name, arguments)?);
+        rest = after.trim_start_matches(is_separator);
+        if rest.is_empty() {
+            return Ok(all);
+        }
+    }
+    Err(format!("one line takes at most {MAX_PER_LINE} templates"))
+}
+
+const MAX_PER_LINE: usize = 32;
+
+fn template(name: &str, arguments: &str) -> Result<Settings, String> {
+    let fixed = |settings: &[(&'static str, &str)]| {
+        settings.iter().map(|&(name, value)| (name, value.to_owned())).collect()
+    };
+    let seconds = if arguments.is_empty() { "24 * $(HOUR)" } else { arguments };
+    let lower = name.to_ascii_lowercase();
+    let unknown = || match closest(name, NAMES) {
+        Some(meant) => format!("{} is not a policy template; did you mean {meant}?", quoted(name)),
+        None => format!("{} is not a policy template; they are {}", quoted(name), NAMES.join(", ")),
+    };
+    Ok(match lower.as_str() {
+        "always_run_jobs" => fixed(ALWAYS_RUN_JOBS),
+        "desktop" | "uwcs_desktop" => fixed(DESKTOP),
+        "limit_job_runtimes" => fixed(&[
+            ("MAX_JOB_RUNTIME", seconds),
+            ("PREEMPT", "Activity == \"Busy\" && $(ActivityTimer) > ($(MAX_JOB_RUNTIME))"),
+            ("MaxJobRetirementTime", "($(MAX_JOB_RUNTIME)) + 2 * $(MINUTE)"),
+        ]),
+        "preempt_if" if is_name(arguments) => preempt_if(arguments),
+        "preempt_if" => return Err("write Preempt_If(KNOB), where KNOB holds the test".into()),
+        "want_hold_if" => match arguments.splitn(3, ',').map(str::trim).collect::<Vec<_>>()[..] {
+            [knob, subcode, reason] if is_name(knob) => hold_if(knob, subcode, reason),
+            _ => return Err("write Want_Hold_If(KNOB, subcode, reason)".into()),
+        },
+        _ => {
+            let (action, what) =
+                lower.split_once("_if_").filter(|_| exists(name)).ok_or_else(unknown)?;
+            let (mut settings, knob, subcode, reason): (Settings, _, _, _) = match what {
+                "runtime_exceeds" => (
+                    fixed(&[("MAX_JOB_RUNTIME", seconds), ("RUNTIME_EXCEEDED", RUNTIME_EXCEEDED)]),
+                    "RUNTIME_EXCEEDED",
+                    "103",
+                    "runtime exceeded maximum ($(MAX_JOB_RUNTIME) seconds)",
+                ),
+                "memory_exceeded" => (
+                    fixed(&[("MEMORY_EXCEEDED", "((MemoryUsage ?: 0) > Memory)")]),
+                    "MEMORY_EXCEEDED",
+                    "102",
+                    "memory usage exceeded request_memory",
+                ),
+                "cpus_exceeded" => (
+                    fixed(&[("CPU_EXCEEDED", "(CpusUsage > Cpus + 0.8)")]),
+                    "CPU_EXCEEDED",
+                    "101",
+                    "CPU usage exceeded request_cpus",
+                ),
+                _ => {
+                    return Err(format!("jobpen does not measure disk use, so {name} cannot work"));
+                }
+            };
+            settings.extend(match action {
+                "hold" => hold_if(knob, subcode, reason),
+                _ => preempt_if(knob),
+            });
+            settings
+        }
+    })
+}
+
+const RUNTIME_EXCEEDED: &str =
+    "(JobState == \"Running\" && time() - JobCurrentStartDate > ($(MAX_JOB_RUNTIME)))";
+
+fn preempt_if(knob: &str) -> Settings {
+    vec![
+        ("PREEMPT", format!("($({knob})) || ($(PREEMPT:false))")),
+        ("WANT_SUSPEND", format!("($({knob})) =!= true && ($(WANT_SUSPEND:false))")),
+        ("MaxJobRetirementTime", format!("ifThenElse($({knob}), -1, $(MaxJobRetirementTime:0))")),
+    ]
+}
+
+fn hold_if(knob: &str, subcode: &str, reason: &str) -> Settings {
+    let reason = reason.trim_matches('"').replace('"', "\\\"");
+    let when_true = |name: &'static str, value: &str| {
+        (name, format!("ifThenElse(($({knob})) =?= true, {value}, $({name}:undefined))"))
+    };
+    let mut settings = preempt_if(knob);
+    settings.extend([
+        ("WANT_HOLD", format!("($({knob})) || ($(WANT_HOLD:false))")),
+        when_true("WANT_HOLD_SUBCODE", subcode),
+        when_true("WANT_HOLD_REASON", &format!("\"{reason}\"")),
+    ]);
+    settings
+}
