@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod error;
 mod job;
+mod lifecycle;
 mod node;
 mod placement;
 mod policy;
