@@ -1,0 +1,122 @@
+//! A job's bad deaths, held until it is known which of them were jobpen's own doing.
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::job::{Death, Findings, Signal};
+
+/// How many of the keeper's own children are held apart, as one of them is the main process.
+const MAX_CANDIDATES: usize = 64;
+
+/// What the keeper knows, and the kernel's events do not say.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Known<'a> {
+    /// While this is `None`, the deaths of the keeper's own children are held back.
+    pub main_pid: Option<i32>,
+    /// Every signal that jobpen has sent the job so far, SIGKILL for `cgroup.kill` included.
+    pub signals_sent: &'a [Signal],
+}
+
+/// Deaths of one kind, each with its place among all of the job's.
+#[derive(Default)]
+struct Kind {
+    kept: VecDeque<(u64, Death)>,
+    omitted: u64,
+}
+
+/// Each signal has a list of its own, so that a mass of deaths by ours pushes out no other.
+#[derive(Default)]
+pub struct Deaths {
+    by_signal: HashMap<Option<Signal>, Kind>,
+    may_be_main: Vec<(u64, Death)>,
+    count: u64,
+}
+
+impl Deaths {
+    pub fn add(&mut self, death: Death, may_be_main: bool) {
+        self.count += 1;
+        if may_be_main && self.may_be_main.len() < MAX_CANDIDATES {
+            return self.may_be_main.push((self.count, death));
+        }
+        let kind = self.by_signal.entry(death.signal).or_default();
+        if death.is_crash() && kind.kept.len() >= Findings::MAX_CRASHES {
+            kind.omitted += 1;
+            return;
+        }
+        if !death.is_crash() && kind.kept.len() >= Findings::MAX_FAILURES {
+            kind.kept.pop_front();
+            kind.omitted += 1;
+        }
+        kind.kept.push_back((self.count, death));
+    }
+
+    pub fn take(&mut self, known: Known) -> Findings {
+        let is_ours =
+            |signal: Option<Signal>| signal.is_some_and(|s| known.signals_sent.contains(&s));
+        let mut findings = Findings::default();
+        let mut deaths = Vec::new();
+        if let Some(main) = known.main_pid {
+            deaths
+                .extend(self.may_be_main.drain(..).filter(|(_, death)| death.process.pid != main));
+        }
+        for (signal, kind) in self.by_signal.drain().filter(|(signal, _)| !is_ours(*signal)) {
+            match signal.is_some_and(Signal::is_crash) {
+                true => findings.crashes_omitted += kind.omitted,
+                false => findings.failures_omitted += kind.omitted,
+            }
+            deaths.extend(kind.kept);
+        }
+        deaths.retain(|(_, death)| !is_ours(death.signal));
+        deaths.sort_by_key(|(place, _)| *place);
+        deaths.into_iter().for_each(|(_, death)| findings.add(death));
+        findings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{Exit, Process};
+
+    fn death(pid: i32, exit: Exit) -> Death {
+        Death::new(Process { pid, command: None }, exit)
+    }
+
+    fn pids(deaths: &[Death]) -> Vec<i32> {
+        deaths.iter().map(|death| death.process.pid).collect()
+    }
+
+    #[test]
+    fn our_own_signals_push_out_no_failure() {
+        let mut deaths = Deaths::default();
+        deaths.add(death(2, Exit::Code(1)), false);
+        deaths.add(death(3, Exit::Signal(Signal::HUP)), false);
+        (10..1000).for_each(|pid| deaths.add(death(pid, Exit::Signal(Signal::TERM)), pid < 20));
+        let found = deaths.take(Known { main_pid: Some(1), signals_sent: &[Signal::TERM] });
+        assert_eq!((pids(&found.failures), found.failures_omitted), (vec![2, 3], 0));
+    }
+
+    #[test]
+    fn the_first_crashes_and_the_last_failures_are_kept_and_the_rest_counted() {
+        let mut deaths = Deaths::default();
+        deaths.add(death(1, Exit::Code(3)), true);
+        for pid in 100..200 {
+            let crash = ["SEGV", "ABRT"][pid as usize % 2].parse().unwrap();
+            deaths.add(death(pid, Exit::Signal(crash)), false);
+            deaths.add(death(pid + 100, Exit::Code(1)), false);
+        }
+        let found = deaths.take(Known { main_pid: Some(1), signals_sent: &[] });
+        assert_eq!((pids(&found.crashes), found.crashes_omitted), ((100..132).collect(), 68));
+        assert_eq!((pids(&found.failures), found.failures_omitted), ((292..300).collect(), 92));
+    }
+
+    #[test]
+    fn only_the_main_process_is_left_out_though_its_pid_is_used_again() {
+        let mut deaths = Deaths::default();
+        deaths.add(death(7, Exit::Code(1)), true);
+        deaths.add(death(8, Exit::Code(2)), true);
+        assert!(deaths.take(Known::default()).is_empty());
+        deaths.add(death(7, Exit::Code(3)), false);
+        let found = deaths.take(Known { main_pid: Some(7), signals_sent: &[] });
+        assert_eq!(found.failures, [death(8, Exit::Code(2)), death(7, Exit::Code(3))]);
+    }
+}
