@@ -3,6 +3,7 @@
 mod generate;
 mod policy;
 mod submit_file;
+mod why;
 
 use std::process::ExitCode;
 

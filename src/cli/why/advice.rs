@@ -1,0 +1,192 @@
+//! What to do next.
+
+use super::details::is_partly_watched;
+use super::phrases::{self, early_stop, outlasted_grace, program};
+use crate::job::{
+    Cause, Event, EventKind, Holder, JobId, OomScope, Outcome, Phase, Record, Signal, StartStep,
+};
+
+pub fn next_steps(record: &Record, events: &[Event]) -> Vec<String> {
+    let mut steps = match record.phase {
+        _ if record.stuck => vec![STUCK.to_owned()],
+        Phase::Finished => finished(record).into_iter().collect(),
+        _ if !record.suspended_by.is_empty() => suspended(record, events),
+        phase => under_way(phase, record.id).into_iter().collect(),
+    };
+    let more = [
+        grace(record),
+        crashes(record),
+        (!record.leftovers.is_empty()).then(|| LEFTOVERS.to_owned()),
+        phrases::refused_forks(record).map(|_| "Raise `--pids`, or start less at once.".into()),
+        phrases::throttling(record).map(|_| "Raise `--cpus`, or use fewer threads.".into()),
+        is_partly_watched(record)
+            .then(|| "`jobpen doctor` says whether crashes can be watched here.".into()),
+    ];
+    steps.extend(more.into_iter().flatten());
+    steps
+}
+
+const STUCK: &str = "Ask an administrator to check this machine's disks, network file systems and \
+                     device drivers. The job keeps its share of the machine until its processes \
+                     die, and then finishes by itself.";
+const WHO_SENT_IT: &str = "Find out who sent the signal: a person, the job itself, or another \
+                           system such as a batch scheduler.";
+const LEFTOVERS: &str = "If what was left running still had work to do, have the script `wait` \
+                         for it, or use `--on-main-exit wait`.";
+
+fn under_way(phase: Phase, id: JobId) -> Option<String> {
+    Some(match phase {
+        Phase::Pending => format!(
+            "It starts by itself when that changes. `jobpen node` shows what the machine has \
+             free, and `jobpen kill {id}` withdraws the job."
+        ),
+        Phase::Running => format!("`jobpen show {id}` lists its processes and what they use."),
+        Phase::Retiring => {
+            format!("Let it use the time, or stop it now with `jobpen vacate {id}`.")
+        }
+        Phase::Vacating => {
+            format!("Let it save its work, or end it at once with `jobpen kill {id}`.")
+        }
+        Phase::Starting | Phase::Killing => format!("`jobpen wait {id}` returns when it is over."),
+        Phase::Finished => return None,
+    })
+}
+
+fn suspended(record: &Record, events: &[Event]) -> Vec<String> {
+    let id = record.id;
+    let step = |holder: &Holder| match holder {
+        Holder::Operator => format!("`jobpen continue {id}` lifts its owner's suspension."),
+        Holder::Admin => {
+            format!(
+                "Ask an administrator to run `jobpen continue {id}`; its owner cannot lift this."
+            )
+        }
+        Holder::Policy => "The policy lets it go by itself once SUSPEND is false and CONTINUE, if \
+                           it is set, is true. `jobpen policy eval --explain --knob CONTINUE` \
+                           tries out values, and `jobpen node` shows the present ones."
+            .to_owned(),
+        Holder::Terminal => "Type `fg` in the terminal where it was started.".to_owned(),
+    };
+    let mut steps: Vec<String> = record.suspended_by.iter().map(step).collect();
+    if steps.len() > 1 {
+        steps.insert(0, "It goes on only when each of these has happened.".to_owned());
+    }
+    if record.suspended_by.contains(&Holder::Policy)
+        && events.iter().any(|event| event.event == EventKind::Flapping)
+    {
+        let overlap = "The policy asks both to suspend and to continue this job. Its author can \
+                       find the overlap with `jobpen policy check`.";
+        steps.push(overlap.to_owned());
+    }
+    steps
+}
+
+fn finished(record: &Record) -> Option<String> {
+    match record.outcome? {
+        Outcome::Exited => exited(record),
+        Outcome::Signaled => signaled(record, record.signal?),
+        Outcome::Vacated | Outcome::Killed | Outcome::TimedOut => stopped(record),
+        Outcome::OutOfMemory => Some(out_of_memory(record.out_of_memory.as_ref()?.scope).into()),
+        Outcome::NotStarted => Some(not_started(record.start_failure.as_ref()?.step).into()),
+        Outcome::Lost => {
+            Some("Check the job's output before you rely on it, or run the job again.".into())
+        }
+    }
+}
+
+fn exited(record: &Record) -> Option<String> {
+    let findings = &record.findings;
+    if record.exit_code != Some(0) {
+        Some(format!("Read the job's error output, where {} should say why.", program(record)))
+    } else if findings.crashes.is_empty() && !findings.failures.is_empty() {
+        let step = "Some failures are harmless, as when grep finds nothing. If this is not, check \
+                    the job's output, and have the script pass failures on (`set -e` in a shell).";
+        Some(step.into())
+    } else {
+        None
+    }
+}
+
+fn signaled(record: &Record, signal: Signal) -> Option<String> {
+    let program = program(record);
+    match signal.number() {
+        libc::SIGILL => Some(format!("Check that {program} was built for this processor.")),
+        _ if signal.is_crash() => {
+            Some(format!("Read the job's error output, or run {program} under gdb or valgrind."))
+        }
+        libc::SIGKILL if record.usage.memory_peak_bytes.is_none() => Some(format!(
+            "{WHO_SENT_IT} jobpen could not follow the job's memory here; `dmesg` shows whether \
+             the kernel killed it for lack of memory."
+        )),
+        libc::SIGKILL | libc::SIGTERM => Some(WHO_SENT_IT.into()),
+        _ => None,
+    }
+}
+
+fn stopped(record: &Record) -> Option<String> {
+    let again = match record.id {
+        JobId::Agent(_) => "Submit it again. With `--requeue` that would happen by itself.",
+        JobId::Run(_) => "Run it again.",
+    };
+    let step = match record.stop.as_ref()?.cause {
+        Cause::TimeLimit => "To let it finish, raise `--time-limit`.",
+        Cause::CpuTime => "To let it finish, raise `--cpu-time`. All its processes count together.",
+        Cause::Memory => "Raise `--memory-high`, or have the job use less memory.",
+        Cause::Policy | Cause::Preempted | Cause::Drain | Cause::Shutdown => again,
+        Cause::Hold => "Put right what the policy objects to, and submit it again.",
+        Cause::KeeperDied => {
+            "Run it again. The jobpen process that looked after it died; the system log may say why."
+        }
+        Cause::Operator | Cause::Caller | Cause::MainExited => return None,
+    };
+    Some(step.into())
+}
+
+fn out_of_memory(scope: OomScope) -> &'static str {
+    match scope {
+        OomScope::Job => {
+            "Raise `--memory`, or have the job use less. To warn it first, so that it can save \
+             its work, add `--memory-high SIZE` and `--on-memory-high vacate`."
+        }
+        OomScope::Parent => {
+            "Raising `--memory` will not help. Ask for more from whatever set that limit (a batch \
+             scheduler, a container or an administrator), or run less under it at once."
+        }
+        OomScope::Node => {
+            "Raising `--memory` will not help. Run it when the machine is less busy, or on one \
+             with more memory."
+        }
+    }
+}
+
+fn not_started(step: StartStep) -> &'static str {
+    match step {
+        StartStep::Setup => "`jobpen doctor` checks what this machine lacks.",
+        StartStep::User => "Check that the user exists on this machine.",
+        StartStep::Directory => "Check that the job's user can enter that directory.",
+        StartStep::Input => "Check that the file exists, and that the job's user may read it.",
+        StartStep::Output | StartStep::Error => {
+            "Check that the file's directory exists, and that the job's user may write there."
+        }
+        StartStep::NotFound | StartStep::CannotRun => "Put that right, and run the job again.",
+    }
+}
+
+fn grace(record: &Record) -> Option<String> {
+    let step = "If it needs longer to save its work, raise `--grace`. If it waits for another \
+                signal, name that with `--signal`.";
+    early_stop(record).filter(|stop| outlasted_grace(stop) && !record.stuck).map(|_| step.into())
+}
+
+fn crashes(record: &Record) -> Option<String> {
+    let crashed = &record.findings.crashes.first()?.process;
+    let crashed = crashed.command.as_deref().unwrap_or("that process");
+    let look = format!("Do not trust the results until you know why {crashed} crashed.");
+    Some(match (record.exit_code, record.fail_on_crash, record.exit_status) {
+        (Some(0), true, Some(status)) => {
+            format!("{look} The job counts as failed, with status {status}.")
+        }
+        (Some(0), false, _) => format!("{look} With `--fail-on-crash` a crash fails the job."),
+        _ => look,
+    })
+}

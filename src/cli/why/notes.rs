@@ -1,0 +1,69 @@
+//! The line or two that `jobpen run` leaves on standard error.
+
+use super::details::is_partly_watched;
+use super::phrases::{self, early_stop, list, outlasted_grace};
+use super::verdict::why_not_started;
+use crate::job::{Cause, Outcome, Record, plain};
+
+/// What the job's exit status does not tell, one line each, safe for a terminal and with no prefix.
+pub fn notes(record: &Record) -> Vec<String> {
+    let notes = [
+        ending(record),
+        crashes(record),
+        phrases::leftovers(record).map(|what| format!("{what} (to wait, use --on-main-exit wait)")),
+        phrases::refused_forks(record),
+        phrases::throttling(record),
+    ];
+    notes.into_iter().flatten().map(|note| plain(note).to_string()).collect()
+}
+
+fn ending(record: &Record) -> Option<String> {
+    if record.stuck {
+        let stuck = match record.stuck_processes.as_slice() {
+            [] => "a process".to_owned(),
+            stuck => list(stuck, 0),
+        };
+        return Some(format!("the job is stuck, as SIGKILL has not ended {stuck}"));
+    }
+    match record.outcome? {
+        Outcome::Exited | Outcome::Signaled => None,
+        Outcome::NotStarted if record.start_failure.is_some() => {
+            Some(why_not_started(record).to_owned())
+        }
+        Outcome::NotStarted => Some(format!("the job never started: {}", why_not_started(record))),
+        Outcome::Lost => Some(format!("the job's result is unknown: {}", record.reason)),
+        Outcome::OutOfMemory => {
+            Some(format!("the job was killed because {}", phrases::out_of_memory(record)))
+        }
+        Outcome::Vacated | Outcome::TimedOut | Outcome::Killed => stopped(record),
+    }
+}
+
+fn stopped(record: &Record) -> Option<String> {
+    let stop = record.stop.as_ref()?;
+    let reason = &stop.reason;
+    match &stop.grace_cut_by {
+        Some(cut_by) if cut_by == reason => Some(format!("the job was killed: {reason}")),
+        Some(cut_by) => Some(format!("the job was killed: {reason}; {cut_by}")),
+        None if outlasted_grace(stop) => Some(format!(
+            "{reason}; the job outlasted its grace time after {} and was killed (see --grace)",
+            list(&stop.signals, 0)
+        )),
+        // Whoever stopped it is the one who would read this.
+        None => early_stop(record)
+            .filter(|stop| stop.cause != Cause::Caller)
+            .map(|_| format!("the job was stopped: {reason}")),
+    }
+}
+
+fn crashes(record: &Record) -> Option<String> {
+    let Some(crashes) = phrases::crashes(record) else {
+        let unsure = "--fail-on-crash may have missed a crash, as not every process could be \
+                      watched (see jobpen doctor)";
+        return (record.fail_on_crash && is_partly_watched(record)).then(|| unsure.to_owned());
+    };
+    Some(match record.fail_on_crash || record.exit_code != Some(0) {
+        true => crashes,
+        false => format!("{crashes}; --fail-on-crash makes that fail the job"),
+    })
+}

@@ -1,0 +1,121 @@
+//! The one sentence that answers "what happened to my job?".
+
+use jiff::Timestamp;
+
+use super::phrases::{self, between, list, main_end, program};
+use crate::job::{Event, EventKind, Holder, Outcome, Phase, Record};
+
+pub fn verdict(record: &Record, events: &[Event], now: Timestamp) -> String {
+    let reason = &record.reason;
+    let verdict = match record.phase {
+        _ if record.stuck => {
+            "The job is stuck: it was killed, but not all of its processes have died".to_owned()
+        }
+        Phase::Finished => ending(record),
+        _ if !record.suspended_by.is_empty() => suspended(record, events, now),
+        Phase::Pending if record.attempt > 1 => {
+            format!("The job is waiting to run again: {reason}")
+        }
+        Phase::Pending => {
+            format!("The job has waited {} to start: {reason}", between(record.submitted_at, now))
+        }
+        Phase::Starting => "The job is starting".to_owned(),
+        Phase::Running => running(record, now),
+        Phase::Retiring => format!("The job is still running, but will be stopped: {reason}"),
+        Phase::Vacating => format!("The job is being asked to stop: {}", stop_reason(record)),
+        Phase::Killing => format!("The job is being killed: {}", stop_reason(record)),
+    };
+    format!("{}.", verdict.trim_end_matches('.'))
+}
+
+fn stop_reason(record: &Record) -> &str {
+    record.stop.as_ref().map_or(&record.reason, |stop| &stop.reason)
+}
+
+fn running(record: &Record, now: Timestamp) -> String {
+    match (main_end(record), record.started_at) {
+        (Some(end), _) => format!("{end}, and the job goes on until its other processes end"),
+        (None, Some(start)) => {
+            format!("The job is running, and started {} ago", between(start, now))
+        }
+        (None, None) => "The job is running".to_owned(),
+    }
+}
+
+fn suspended(record: &Record, events: &[Event], now: Timestamp) -> String {
+    let holder = |holder: &Holder| match holder {
+        Holder::Operator => "its owner",
+        Holder::Admin => "an administrator",
+        Holder::Policy => "this machine's policy",
+        Holder::Terminal => "its terminal",
+    };
+    let holders = list(&record.suspended_by.iter().map(holder).collect::<Vec<_>>(), 0);
+    // Each change of holders is a `suspended` event, so the last is not always the start.
+    let recent =
+        events.rsplit(|event| event.event == EventKind::Continued).next().unwrap_or(events);
+    let mut holds = recent.iter().filter(|event| event.event == EventKind::Suspended);
+    let Some(first) = holds.next() else {
+        return format!("The job is suspended by {holders}: {}", record.reason);
+    };
+    let (span, reason) = (between(first.time, now), &holds.next_back().unwrap_or(first).reason);
+    format!("The job is suspended by {holders}, and has been paused for {span}: {reason}")
+}
+
+/// How a finished job ended, with no full stop.
+fn ending(record: &Record) -> String {
+    let reason = stop_reason(record);
+    match record.outcome {
+        Some(Outcome::Exited | Outcome::Signaled) => by_itself(record),
+        Some(Outcome::Vacated) => format!("The job was stopped before it had finished: {reason}"),
+        Some(Outcome::TimedOut) => format!("The job took too long and was stopped: {reason}"),
+        Some(Outcome::Killed) => format!("The job was killed: {reason}"),
+        Some(Outcome::OutOfMemory) => {
+            format!("The job was killed because {}", phrases::out_of_memory(record))
+        }
+        Some(Outcome::NotStarted) => format!("The job never started: {}", why_not_started(record)),
+        Some(Outcome::Lost) | None => {
+            format!("The job is over, but whether it succeeded is unknown: {}", record.reason)
+        }
+    }
+}
+
+pub fn why_not_started(record: &Record) -> &str {
+    record.start_failure.as_ref().map_or(stop_reason(record), |failure| &failure.message)
+}
+
+/// Whether the verdict is about the main process's own end, and so tells of crashes too.
+pub fn ended_by_itself(record: &Record) -> bool {
+    matches!(record.outcome, Some(Outcome::Exited | Outcome::Signaled))
+}
+
+fn by_itself(record: &Record) -> String {
+    let end = main_end(record).unwrap_or_else(|| format!("{} ended", program(record)));
+    let succeeded = record.exit_code == Some(0);
+    if let Some(crashes) = phrases::crashes(record) {
+        return format!("{end}, {} {crashes}", if succeeded { "but" } else { "and" });
+    }
+    if let Some(signal) = record.signal {
+        return match signal.is_crash() {
+            true => end,
+            false => format!("{end}, though jobpen was not stopping the job"),
+        };
+    }
+    match (failed_programs(record).as_slice(), succeeded, record.leftovers.is_empty()) {
+        ([], true, true) => format!("The job ended normally: {end}"),
+        ([], true, false) => format!("{end}, but left part of the job running"),
+        ([], false, _) => format!("The job failed: {end}"),
+        (failed, ..) => format!("{end} after {} failed", list(failed, 0)),
+    }
+}
+
+/// Their names, the latest first.
+fn failed_programs(record: &Record) -> Vec<String> {
+    let mut names = Vec::new();
+    for death in record.findings.failures.iter().rev() {
+        let name = death.process.command.clone().unwrap_or_else(|| death.process.to_string());
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
+}
