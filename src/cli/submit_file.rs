@@ -1,10 +1,142 @@
+//! `submit --file`: reads a submit file as the user, checks it, and shows what it would queue.
+
+mod disk;
+
+use std::collections::HashSet;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::error::{Result, fail};
+use serde_json::{Map, Value, json};
+
+use crate::classad::Expr;
+use crate::config::Diagnostic;
+use crate::error::{Context, Error, Result};
+use crate::job::{OsText, Submission, plain, shell_words};
+use crate::submit_file::{Job, SubmitFile, Submitter};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// An HTCondor submit file, or - for standard input
+    #[arg(long)]
+    file: PathBuf,
+    /// Show the jobs, and queue nothing
+    #[arg(long, required = true)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn run(_: Args) -> Result<ExitCode> {
-    fail!("this command is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    CheckedFile::read(&args.file)?.print(args.json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `$(Cluster)` until the agent has given ids.
+const TRIAL_CLUSTER: u64 = 1;
+
+/// A submit file of which every job could be made, and finds its paths in order.
+pub struct CheckedFile {
+    file: SubmitFile,
+    trial: Vec<Job>,
+}
+
+impl CheckedFile {
+    /// Reads `path`, or standard input for `-`. Warnings go to standard error.
+    pub fn read(path: &Path) -> Result<Self> {
+        let submitter = Submitter {
+            directory: std::env::current_dir().context(|| "cannot find the current directory")?,
+            environment: std::env::vars_os()
+                .map(|(name, value)| [name, value].join("=".as_ref() as &std::ffi::OsStr).into())
+                .collect(),
+            now: jiff::ZonedDateTime::now(),
+        };
+        let source = disk::source(path).map_err(|error| Error(plain(error).to_string()))?;
+        let file = SubmitFile::read(source, submitter, &disk::Disk)?;
+        let (trial, warnings) = file.jobs(TRIAL_CLUSTER)?;
+        // Before the paths: a misspelt `initialdir` is the likely cause of a missing input.
+        warnings.iter().for_each(warn);
+        check_paths(&trial)?.iter().for_each(warn);
+        Ok(Self { file, trial })
+    }
+
+    pub fn count(&self) -> usize {
+        self.trial.len()
+    }
+
+    /// The [`Self::count`] jobs, with `first_id` as their `$(Cluster)`.
+    pub fn submissions(self, first_id: u64) -> Result<Vec<Submission>> {
+        drop(self.trial);
+        let (jobs, _already_warned_of) = self.file.jobs(first_id)?;
+        check_paths(&jobs)?;
+        Ok(jobs.into_iter().map(|job| job.submission).collect())
+    }
+
+    /// Prints a dry run.
+    pub fn print(&self, as_json: bool) -> Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        let written = match as_json {
+            true => writeln!(out, "{:#}", self.trial.iter().map(to_json).collect::<Value>()),
+            false => describe(&mut out, &self.trial),
+        };
+        match written.and_then(|()| out.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            other => other.context(|| "cannot print the jobs"),
+        }
+    }
+}
+
+fn warn(warning: &Diagnostic) {
+    eprintln!("jobpen: warning: {warning}");
+}
+
+fn check_paths(jobs: &[Job]) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let mut seen = HashSet::new();
+    let needs = jobs.iter().flat_map(|job| &job.needs);
+    let new = needs.filter(|need| seen.insert((&need.path, need.usage)));
+    new.filter_map(|need| disk::check(need).transpose()).collect()
+}
+
+fn texts(words: &[OsText]) -> Vec<String> {
+    words.iter().map(ToString::to_string).collect()
+}
+
+fn attribute_json(expression: &Expr) -> Value {
+    match expression.literal() {
+        Some(value) if value.number().is_some() || value.as_str().is_some() => {
+            value.to_json()["value"].take()
+        }
+        _ => json!({"expr": expression.to_string()}),
+    }
+}
+
+fn to_json(job: &Job) -> Value {
+    let Submission { spec, environment } = &job.submission;
+    let mut object: Map<String, Value> =
+        job.ad.iter().map(|(name, value)| (name.clone(), attribute_json(value))).collect();
+    let environment = texts(environment);
+    object.insert("argv".into(), texts(&spec.command).into_iter().skip(1).collect());
+    object.insert(
+        "env".into(),
+        environment.iter().filter_map(|entry| entry.split_once('=')).collect(),
+    );
+    object.into()
+}
+
+fn describe(out: &mut impl Write, jobs: &[Job]) -> io::Result<()> {
+    for (process, job) in jobs.iter().enumerate() {
+        let Submission { spec, environment } = &job.submission;
+        writeln!(out, "{TRIAL_CLUSTER}.{process}  {}", shell_words(&texts(&spec.command)))?;
+        let is_news =
+            |(name, value): &&(String, Expr)| name != "Cmd" && *value != "/dev/null".into();
+        for (name, value) in job.ad.iter().filter(is_news) {
+            writeln!(out, "    {name} = {}", plain(value))?;
+        }
+        if !environment.is_empty() {
+            writeln!(out, "    Environment = {}", shell_words(&texts(environment)))?;
+        }
+    }
+    let plural = if jobs.len() == 1 { "" } else { "s" };
+    writeln!(out, "{} job{plural} would be queued", jobs.len())
 }

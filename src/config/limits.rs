@@ -11,23 +11,32 @@ pub const MAX_REFERENCE_DEPTH: usize = 100;
 /// How much text may still be handled. Limits on size and depth alone would let a few lines that
 /// each repeat the one before run for years, and produce nothing.
 #[derive(Debug)]
-pub struct Budget(u64);
+pub struct Budget {
+    total: Size,
+    left: u64,
+}
+
+/// Enough for reading a whole configuration, or for expanding one value.
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(Size::from_mib(32))
+    }
+}
 
 impl Budget {
-    pub const BYTES: Size = Size::from_mib(32);
     /// What a reference counts for, beside its text.
     pub const REFERENCE: usize = 256;
 
-    pub fn new() -> Self {
-        Self(Self::BYTES.0)
+    pub fn new(total: Size) -> Self {
+        Self { total, left: total.0 }
     }
 
     pub fn spend(&mut self, bytes: usize) -> Result<(), String> {
-        self.0 = self.0.checked_sub(bytes as u64).ok_or_else(|| {
+        self.left = self.left.checked_sub(bytes as u64).ok_or_else(|| {
             format!(
                 "this takes more than the limit of {} of text to work out; \
                  look for macros or includes that multiply each other",
-                Self::BYTES
+                self.total
             )
         })?;
         Ok(())

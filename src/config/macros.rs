@@ -91,10 +91,21 @@ impl Macros {
         self.table.values().map(Arc::as_ref)
     }
 
-    /// Stores a definition as it is.
-    pub fn insert(&mut self, definition: impl Into<Arc<Definition>>) {
+    /// The definitions whose names begin with `prefix`.
+    pub fn starting_with(&self, prefix: &str) -> impl Iterator<Item = &Definition> {
+        let prefix = key(prefix);
+        let from_there = self.table.range(prefix.clone()..);
+        from_there.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, found)| &**found)
+    }
+
+    /// Stores a definition as it is, and returns the one that it replaces.
+    pub fn insert(&mut self, definition: impl Into<Arc<Definition>>) -> Option<Arc<Definition>> {
         let definition = definition.into();
-        self.table.insert(key(&definition.name), definition);
+        self.table.insert(key(&definition.name), definition)
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.table.remove(&key(name));
     }
 
     /// Stores a definition that may build on the name's earlier value.
@@ -149,12 +160,16 @@ impl Macros {
     }
 
     /// The value of a definition, with its references filled in.
-    pub fn expand(&self, definition: &Definition) -> Result<Expansion, Diagnostic> {
-        Expander::new(self, &mut Budget::new()).definition(definition)
+    pub fn expand(
+        &self,
+        definition: &Definition,
+        budget: &mut Budget,
+    ) -> Result<Expansion, Diagnostic> {
+        Expander::new(self, budget).definition(definition)
     }
 
     /// Any text, with its references filled in.
-    pub fn expand_text(&self, text: &Text) -> Result<Expansion, Diagnostic> {
-        Expander::new(self, &mut Budget::new()).text(text)
+    pub fn expand_text(&self, text: &Text, budget: &mut Budget) -> Result<Expansion, Diagnostic> {
+        Expander::new(self, budget).text(text)
     }
 }

@@ -23,7 +23,10 @@ use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, closest, quoted};
 pub use expand::{Expansion, MacroUse};
+pub use limits::Budget;
+pub use lines::Lines;
 pub use macros::{Definition, Dialect, Environment, Macros};
+pub use predefined::architecture;
 pub use reader::{Reader, Statement};
 pub use source::{Place, Source};
 pub use text::Text;
@@ -117,11 +120,11 @@ impl Config {
 
     /// The value of a definition, even if it comes to nothing.
     pub fn expand(&self, definition: &Definition) -> Result<Expansion, Diagnostic> {
-        self.macros.expand(definition)
+        self.macros.expand(definition, &mut Budget::default())
     }
 
     /// Fills in the references in a text that stands in no file.
     pub fn expand_text(&self, text: &str) -> Result<Expansion, Diagnostic> {
-        self.macros.expand_text(&Text::built_in(text))
+        self.macros.expand_text(&Text::built_in(text), &mut Budget::default())
     }
 }

@@ -61,12 +61,16 @@ pub fn is_knob_default(definition: &Definition) -> bool {
     definition.place.is_none() && KNOB_DEFAULTS.iter().any(|(name, _)| *name == definition.name)
 }
 
-pub fn macros(host: &Host) -> Macros {
-    let (cpus, memory) = (host.cpus.to_string(), (host.memory.0 >> 20).to_string());
-    let architecture = match std::env::consts::ARCH {
+/// The processor's family, as HTCondor spells it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
         "x86_64" => "X86_64",
         other => other,
-    };
+    }
+}
+
+pub fn macros(host: &Host) -> Macros {
+    let (cpus, memory) = (host.cpus.to_string(), (host.memory.0 >> 20).to_string());
     let detected = [
         ("DETECTED_CPUS", cpus.as_str()),
         ("DETECTED_CPUS_LIMIT", &cpus),
@@ -74,7 +78,7 @@ pub fn macros(host: &Host) -> Macros {
         ("DETECTED_MEMORY", &memory),
         ("FULL_HOSTNAME", &host.name),
         ("HOSTNAME", host.name.split('.').next().unwrap_or_default()),
-        ("ARCH", architecture),
+        ("ARCH", architecture()),
     ];
     let mut macros = Macros::new(Dialect::Configuration, host.environment.clone(), host.now);
     for (name, value) in HELPERS.iter().chain(KNOB_DEFAULTS).chain(&detected) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::condition::{Conditionals, decide};
-use super::expand::Expander;
+use super::expand::{Expander, Expansion};
 use super::limits::{Budget, MAX_FILES, MAX_INCLUDE_DEPTH};
 use super::lines::Lines;
 use super::macros::is_name_char;
@@ -50,24 +50,18 @@ impl Reader {
             warnings: Vec::new(),
             open: Vec::new(),
             files_read: 0,
-            budget: Budget::new(),
+            budget: Budget::default(),
         }
     }
 
     /// Makes `source` the file that is read next.
     pub fn open(&mut self, source: Arc<Source>) -> Outcome {
-        let refuse = |at, why: String| Err(Diagnostic::new(source.place(at), why));
+        let refuse = |why| Err(Diagnostic::new(source.place(0), why));
         self.files_read += 1;
         if self.files_read > MAX_FILES {
-            return refuse(0, format!("this file is one more than the limit of {MAX_FILES} files"));
+            return refuse(format!("this file is one more than the limit of {MAX_FILES} files"));
         }
-        if let Some(at) = source.text().find('\0') {
-            return refuse(
-                at,
-                "this is not a text file, as it holds a NUL; save it as UTF-8".into(),
-            );
-        }
-        self.budget.spend(source.text().len()).or_else(|why| refuse(0, why))?;
+        self.budget.spend(source.text().len()).or_else(refuse)?;
         let (lines, conditionals) = (Lines::new(source), Conditionals::default());
         self.open.push(OpenFile { lines, conditionals, last_assigned: None });
         Ok(())
@@ -76,6 +70,11 @@ impl Reader {
     /// The current file's next line, for statements that span several.
     pub fn line(&mut self) -> Option<Text> {
         self.open.last_mut()?.lines.next()
+    }
+
+    /// Fills in a text's references from what has been read so far.
+    pub fn expand_text(&mut self, text: &Text) -> Outcome<Expansion> {
+        self.macros.expand_text(text, &mut self.budget)
     }
 
     /// Reads on, and gives `None` when all open files have ended.
@@ -154,7 +153,7 @@ impl Reader {
     }
 
     fn expand(&mut self, line: &Text, part: &str) -> Outcome<String> {
-        let expansion = Expander::new(&self.macros, &mut self.budget).text(&line.part(part))?;
+        let expansion = self.expand_text(&line.part(part))?;
         Ok(expansion.as_str().trim().to_owned())
     }
 

@@ -27,12 +27,21 @@ impl Source {
     }
 
     pub fn read(path: &Path) -> io::Result<Arc<Self>> {
+        Self::read_from(path, File::open(path)?)
+    }
+
+    /// Reads a stream that messages will call `path`.
+    pub fn read_from(path: &Path, stream: impl Read) -> io::Result<Arc<Self>> {
         let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_FILE.0 + 1).read_to_end(&mut bytes)?;
+        stream.take(MAX_FILE.0 + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_FILE.0 {
             return Err(io::Error::other(format!("it is larger than the limit of {MAX_FILE}")));
         }
-        Ok(Self::new(path, &bytes))
+        let source = Self::new(path, &bytes);
+        match source.text.contains('\0') {
+            true => Err(io::Error::other("it holds a NUL, so it is not text; save it as UTF-8")),
+            false => Ok(source),
+        }
     }
 
     pub fn path(&self) -> &Path {

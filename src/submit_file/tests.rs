@@ -1,0 +1,102 @@
+//! What the command line's dry run cannot show. The rest is in `tests/submit_file`.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::error::fail;
+use crate::job::{JobSpec, Span, Submission};
+
+struct Nothing;
+
+impl Surroundings for Nothing {
+    fn read(&self, file: &str) -> Result<Arc<Source>> {
+        fail!("there is no {file}")
+    }
+
+    fn output_of(&self, command: &[String]) -> Result<Arc<Source>> {
+        fail!("there is no {command:?}")
+    }
+
+    fn matching(&self, _: &str, _: Wanted) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+fn read(text: &str) -> Outcome<SubmitFile> {
+    let environment = vec![OsText::from(b"LANG=\xff".to_vec()), "B=outer".into()];
+    let submitter =
+        Submitter { directory: "/home/a".into(), environment, now: ZonedDateTime::default() };
+    SubmitFile::read(Source::new("job.sub", text.as_bytes()), submitter, &Nothing)
+}
+
+#[test]
+fn commands_become_a_submission() {
+    let file = read(
+        "executable = ./run\narguments = $(Cluster).$(Process)\ninitialdir = d\noutput = o\n\
+         log = l\ngetenv = true\nenvironment = B=inner\n+Weight = 3\nrequest_cpus = Weight - 1\n\
+         request_memory = RequestCpus * 1024\nkill_sig = usr1\n+JobMaxVacateTime = 2 * 60\n\
+         requirements = Cpus > 1\nmax_job_retirement_time = 5\nallowed_execute_duration = 9\n\
+         batch_name = \"align\"\njobpen_requeue = yes\nqueue 2",
+    );
+    let attrs = [("MaxJobRetirementTime", "5"), ("Requirements", "Cpus > 1"), ("Weight", "3")];
+    let spec = JobSpec {
+        command: vec!["/home/a/run".into(), "40.1".into()],
+        name: "align".parse().ok(),
+        signal: "USR1".parse().ok(),
+        grace: Some(Span::from_secs(120)),
+        time_limit: Some(Span::from_secs(9)),
+        request_cpus: "2".parse().ok(),
+        request_memory: Some(Size::from_mib(2048)),
+        requeue: true,
+        attrs: attrs.map(|(name, value)| (name.into(), value.into())).into(),
+        directory: Some("/home/a/d".into()),
+        input: Some("/dev/null".into()),
+        output: Some("/home/a/d/o".into()),
+        error: Some("/dev/null".into()),
+        log: Some("/home/a/d/l".into()),
+        process: Some(1),
+        ..JobSpec::default()
+    };
+    let environment = vec!["B=inner".into(), b"LANG=\xff".to_vec().into()];
+    assert_eq!(file.unwrap().jobs(40).unwrap().0[1].submission, Submission { spec, environment });
+}
+
+#[test]
+fn chance_differs_between_jobs_but_not_between_readings() {
+    let file = read("executable = x\narguments = $RANDOM_INTEGER(0, 1e15)\nqueue 2").unwrap();
+    let drawn = |cluster| -> Vec<OsText> {
+        let jobs = file.jobs(cluster).unwrap().0;
+        jobs.iter().map(|job| job.submission.spec.command[1].clone()).collect()
+    };
+    assert_eq!(drawn(1), drawn(7));
+    assert_ne!(drawn(1)[0], drawn(1)[1]);
+}
+
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "\nqueue", "\nqueue ", " in ", " from ", " matching ", "files", "(", ")", "\n)", "\n", "[", "]",
+    ":", "-", "2", "0", "a", ",", " ", "é", "\u{a0}", "\"", "'", "\\", "|", "=", ";", "*", "!", ".",
+    "$(a)", "$(Item)", "$(", "$$(", "$Fn(", "\narguments = ", "\nenvironment = ", "\ngetenv = ",
+    "\nrequest_memory = ", "\nrequest_cpus = ", "\n+", "\nMY.", "\n+a = ", "\nkill_sig = ", "G",
+    "\njob_max_vacate_time = ", "9223372036854775807", "\nif ", "\nendif",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 4000,
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_text_gives_jobs_or_a_placed_error(
+        pieces in prop::collection::vec(prop::sample::select(PIECES), 0..10),
+    ) {
+        let text = format!("executable = x{}\nqueue", pieces.concat());
+        if let Err(error) = read(&text).and_then(|file| file.jobs(1)) {
+            prop_assert!(error.excerpt().contains("job.sub:"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::Site;
+
+/// Each job's arguments, with `|` between jobs.
+fn queued(site: &Site, arguments: &str, queue: &str) -> String {
+    let jobs = site.jobs(format!("executable = run.sh\narguments = {arguments}\n{queue}"));
+    let argv = |job: &serde_json::Value| {
+        serde_json::from_value::<Vec<String>>(job["argv"].clone()).unwrap().join(" ")
+    };
+    jobs.as_array().unwrap().iter().map(argv).collect::<Vec<_>>().join("|")
+}
+
+#[test]
+fn every_form_of_queue() {
+    let site = Site::new();
+    site.write("rows", "\u{feff}1, x\r\n\r\n# note\r\n2\ty z\r\n3,,w");
+    for name in ["data/b.dat", "data/a $(x).dat", "data/.hidden.dat", "data/d.dat/inside"] {
+        site.write(name, "");
+    }
+    for (arguments, queue, expected) in [
+        ("$(a)-$(b)", "queue a,b from rows", "1-x|2-y z|3-,w"),
+        ("$(a)-$(b)-$(c)", "queue a b c from [2:] rows", "3--w"),
+        ("$(Item)", "queue from seq 2 3 |", "2|3"),
+        ("$(Item)$(ItemIndex)", "queue in [1::2] (a b c d e)", "b1|d3"),
+        ("$(Item)", "queue in [-2:] a,b,c", "b|c"),
+        ("$(x)", "list = p q\nqueue x in($(list))", "p|q"),
+        ("$(x)$(Step)", "queue 1 + 1 x in p", "p0|p1"),
+        ("$(x)", "x = own\nqueue x in p\nqueue", "p|own"),
+        ("", "queue arguments from (\na b\nc\n)", "a b|c"),
+        ("$Fn(f)", "queue f matching files data/*.dat data/b*", "a $(x)|b"),
+        ("$(Item)", "queue matching dirs */*.dat", "data/d.dat"),
+        ("$(Item)", "queue matching [:1] (\n[bs]*/\n)", "bin"),
+        ("$(Process)", "queue 0\nqueue", "0"),
+        ("$INT(n,%03d)", "n = $(Process) + 1\nqueue 2", "001|002"),
+    ] {
+        assert_eq!(queued(&site, arguments, queue), expected, "{queue}");
+    }
+}
+
+#[test]
+fn a_match_that_cannot_be_named_is_not_dropped() {
+    let site = Site::new();
+    site.write(OsStr::from_bytes(b"caf\xe9.dat"), "");
+    assert!(site.refusal("executable = run.sh\nqueue matching *.dat").contains("not UTF-8"));
+    assert_eq!(queued(&site, "$(Item)", "queue matching *.txt"), "in.txt");
+}
+
+#[test]
+fn ten_thousand_jobs_are_the_most() {
+    let site = Site::new();
+    assert!(queued(&site, "$(Process)", "queue 10000").ends_with("|9999"));
+    for queue in
+        ["queue 10001", "queue 5001 in a b", "queue 99999999999999999999", "queue\nqueue 1e4"]
+    {
+        assert!(site.refusal(&format!("executable = run.sh\n{queue}")).contains("at most 10000"));
+    }
+}
