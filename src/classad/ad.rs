@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::Arc;
 
 use super::{Expr, Value};
@@ -45,7 +45,7 @@ impl From<&str> for Name {
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
-        self.hash == other.hash && self.is(&other.text)
+        self.hash == other.hash && (self.text == other.text || self.is(&other.text))
     }
 }
 
@@ -66,6 +66,27 @@ impl fmt::Display for Name {
     }
 }
 
+/// A map that uses the hash which each name brings. Whoever fills one from a user's input bounds
+/// its size, as collisions can be made on purpose.
+pub type NameMap<T> = HashMap<Name, T, BuildHasherDefault<ReadyHash>>;
+
+#[derive(Default)]
+pub struct ReadyHash(u64);
+
+impl Hasher for ReadyHash {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|byte| self.write_u64(u64::from(*byte)));
+    }
+
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = self.0.rotate_left(8) ^ hash;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// What an ad holds under a name.
 pub enum Found<'a> {
     Value(Value),
@@ -79,7 +100,7 @@ pub trait Scope {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Ad(HashMap<Name, Expr>);
+pub struct Ad(NameMap<Expr>);
 
 impl Ad {
     pub fn insert(&mut self, name: impl Into<Name>, expr: impl Into<Expr>) {

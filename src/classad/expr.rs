@@ -54,7 +54,7 @@ macro_rules! binary_operators {
             }
 
             /// A higher level binds tighter.
-            pub(super) fn level(self) -> u8 {
+            pub fn level(self) -> u8 {
                 match self {
                     $(Self::$variant => $level,)+
                 }

@@ -16,7 +16,7 @@ mod parser;
 mod tests;
 mod value;
 
-pub use ad::{Ad, Found, Name, Scope};
+pub use ad::{Ad, Found, Name, NameMap, Scope};
 pub use eval::Context;
 pub use expr::{BinaryOp, Expr, Kind, Side, UnaryOp};
 pub use functions::Function;

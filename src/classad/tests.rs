@@ -52,6 +52,7 @@ fn functions_and_forms_beyond_the_recorded_cases() {
         ("stringListSubsetMatch(\"a,b\", \"b c a\")", "true"),
         ("regexpMember(\"^g\", {\"cpu\", \"gpu\"})", "true"),
         ("stringList_regexpMember(\"^G\", \"cpu,gpu\", \",\", \"i\")", "true"),
+        ("regexp(\"^é+[^a]$\", \"éb\")", "true"),
         ("regexp(\"a(?=b)\", \"ab\")", "true"),
         ("replaceAll(\"x*\", \"aé\", \"-\")", "\"-a-é-\""),
         ("version_in_range(\"8.10\", \"8.9\", \"9\")", "true"),

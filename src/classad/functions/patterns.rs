@@ -1,24 +1,26 @@
-//! Regular expressions. A search is paid for in advance, at its worst case.
+//! Regular expressions, over bytes as in HTCondor. A search is paid for in advance, at its worst case.
 
-use std::cell::RefCell;
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 
-use fancy_regex::{Captures, Expr as Node, Regex};
+use fancy_regex::{BytesMode, Captures, Expr as Node, Regex};
 
 use super::{Evaluator, Value, lists};
 use crate::classad::limits::{Exceeded, MAX_BACKTRACKS, MAX_PATTERN_BYTES};
 
 const CACHED_PATTERNS: usize = 64;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
-const STEPS_PER_USE: usize = 100;
+const STEPS_PER_USE: usize = 400;
 
 struct Pattern {
     source: String,
     /// About how many states it has, with counted repeats written out.
     states: usize,
     backtracks: bool,
-    compiled: std::cell::OnceCell<Option<Regex>>,
+    compiled: OnceCell<Option<Regex>>,
 }
 
 thread_local! {
@@ -30,8 +32,7 @@ fn states(node: &Node) -> usize {
     match node {
         Node::Repeat { lo, hi: usize::MAX, .. } => inside.saturating_mul((*lo).max(1)),
         Node::Repeat { hi, .. } => inside.saturating_mul((*hi).max(1)),
-        // A class of all the world's letters is a large automaton by itself.
-        Node::Delegate { .. } => 8,
+        Node::Delegate { .. } => 2,
         _ => inside,
     }
 }
@@ -85,18 +86,19 @@ impl Pattern {
         evaluator: &mut Evaluator,
         text: &'t str,
         from: usize,
-    ) -> Option<Option<Captures<'t, str>>> {
+    ) -> Option<Option<Captures<'t, [u8]>>> {
         evaluator.spend(self.states.saturating_mul(16 + text.len() - from) / 8)?;
         let compiled = self.compiled.get_or_init(|| {
             evaluator.unbudgeted += 5_000 + 200 * self.states as u64;
             fancy_regex::RegexBuilder::new(&self.source)
+                .bytes_mode(BytesMode::Ascii)
                 .backtrack_limit(MAX_BACKTRACKS)
                 .delegate_size_limit(MAX_COMPILED_BYTES)
                 .delegate_dfa_size_limit(MAX_COMPILED_BYTES / 4)
                 .build()
                 .ok()
         });
-        match compiled.as_ref()?.captures_from_pos(text, from) {
+        match compiled.as_ref()?.captures_from_pos(text.as_bytes(), from) {
             Ok(found) => Some(found),
             Err(_) => {
                 evaluator.spend(MAX_BACKTRACKS);
@@ -141,9 +143,9 @@ pub fn substitute(evaluator: &mut Evaluator, values: &[Value], implied: &str) ->
     while let Some(groups) = pattern.search(evaluator, text, from)? {
         let found = groups.get(0)?;
         if keeps {
-            evaluator.append(&mut result, text.get(copied..found.start())?)?;
+            evaluator.append(&mut result, &piece(text, copied..found.start())?)?;
         }
-        fill(evaluator, &mut result, template, &groups)?;
+        fill(evaluator, &mut result, template, text, &groups)?;
         copied = found.end();
         if !repeats || copied == text.len() {
             break;
@@ -151,7 +153,7 @@ pub fn substitute(evaluator: &mut Evaluator, values: &[Value], implied: &str) ->
         from = if copied > found.start() { copied } else { text.ceil_char_boundary(copied + 1) };
     }
     if keeps {
-        evaluator.append(&mut result, text.get(copied..)?)?;
+        evaluator.append(&mut result, &piece(text, copied..text.len())?)?;
     }
     Some(result.as_str().into())
 }
@@ -161,17 +163,26 @@ fn fill(
     evaluator: &mut Evaluator,
     result: &mut String,
     template: &str,
-    groups: &Captures<'_, str>,
+    text: &str,
+    groups: &Captures<'_, [u8]>,
 ) -> Option<()> {
-    let mut pieces = template.split('\\');
-    evaluator.append(result, pieces.next()?)?;
-    for piece in pieces {
-        let (head, tail) = match piece.chars().next().and_then(|c| c.to_digit(10)) {
-            Some(number) => (groups.get(number as usize).map_or("", |m| m.as_str()), &piece[1..]),
-            None => ("\\", piece),
+    let mut parts = template.split('\\');
+    evaluator.append(result, parts.next()?)?;
+    for part in parts {
+        let (head, tail) = match part.chars().next().and_then(|c| c.to_digit(10)) {
+            Some(number) => {
+                let group = groups.get(number as usize).map_or(0..0, |group| group.range());
+                (piece(text, group)?, &part[1..])
+            }
+            None => ("\\".into(), part),
         };
-        evaluator.append(result, head)?;
+        evaluator.append(result, &head)?;
         evaluator.append(result, tail)?;
     }
     Some(())
+}
+
+/// A match may begin or end inside a character.
+fn piece(text: &str, bytes: Range<usize>) -> Option<Cow<'_, str>> {
+    text.as_bytes().get(bytes).map(String::from_utf8_lossy)
 }
