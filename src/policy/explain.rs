@@ -1,0 +1,244 @@
+//! Why an expression has its value, in the administrator's own macro names.
+
+use super::rules::{Rule, Rulebook};
+use crate::classad::{BinaryOp, Context, Expr, Found, Kind, Side, UnaryOp, Value};
+use crate::config::MacroUse;
+use crate::job::plain;
+
+const MAX_REASON_CHARS: usize = 600;
+const MAX_VALUE_CHARS: usize = 60;
+/// Bounds the work on a large policy, and the depth where rules name each other in a ring.
+const MAX_VISITS: usize = 300;
+
+pub struct Explainer<'a> {
+    context: Context<'a>,
+    book: &'a Rulebook,
+    side: Side,
+    visits: usize,
+}
+
+/// A clause that decided a value, or a name with the clauses under it.
+enum Clause {
+    Fact(String),
+    Named(String, Vec<Clause>),
+}
+
+impl<'a> Explainer<'a> {
+    /// For expressions that stand in the ad on `side`.
+    pub fn new(context: Context<'a>, book: &'a Rulebook, side: Side) -> Self {
+        Self { context, book, side, visits: 0 }
+    }
+
+    /// Such as `OwnerLoadHigh (LoadAvg 1.3 - CondorLoadAvg 0.2 > 0.8)`. What it states is true,
+    /// so a false `a < b` comes out as `a >= b`.
+    pub fn reason(mut self, expr: &Expr, macros: &[MacroUse]) -> String {
+        let clauses = self.clauses(expr, macros);
+        plain(shorten(&sentence(&clauses), MAX_REASON_CHARS)).to_string()
+    }
+
+    fn value(&self, expr: &Expr) -> Value {
+        self.context.run(self.side, expr).value
+    }
+
+    fn clauses(&mut self, expr: &Expr, macros: &[MacroUse]) -> Vec<Clause> {
+        self.visits += 1;
+        if self.visits > MAX_VISITS {
+            return Vec::new();
+        }
+        let value = self.value(expr);
+        if let Some(used) = enclosing(macros, expr) {
+            return vec![Clause::Named(label(&used.name, &value), self.clauses(expr, &used.inner))];
+        }
+        if let Some(rule) = self.rule_named_by(expr) {
+            let inside = self.clauses(&rule.expr, &rule.source.uses);
+            return vec![Clause::Named(label(rule.name.as_str(), &value), inside)];
+        }
+        let Some(deciding) = self.deciding(expr, &value) else {
+            return vec![Clause::Fact(self.fact(expr, &value))];
+        };
+        let mut all: Vec<Clause> = Vec::new();
+        for clause in deciding.into_iter().flat_map(|part| self.clauses(part, macros)) {
+            match (all.last_mut(), clause) {
+                // A macro without parentheses spreads over several operands.
+                (Some(Clause::Named(last, before)), Clause::Named(name, more)) if *last == name => {
+                    before.extend(more);
+                }
+                (_, clause) => all.push(clause),
+            }
+        }
+        all
+    }
+
+    /// The rule that `expr` refers to, unless it is a plain value.
+    fn rule_named_by(&self, expr: &Expr) -> Option<&'a Rule> {
+        let Kind::Attribute(prefix, name) = expr.kind() else { return None };
+        match self.context.resolve(self.side, *prefix, name)? {
+            (Side::My, Found::Expr(found))
+                if self.side == Side::My && found.literal().is_none() =>
+            {
+                self.book.rule(name).map(|rule| &**rule)
+            }
+            _ => None,
+        }
+    }
+
+    /// The parts that gave `expr` its value, if it is a matter of logic.
+    fn deciding<'e>(&self, expr: &'e Expr, value: &Value) -> Option<Vec<&'e Expr>> {
+        let parts = expr.children();
+        let is_choice = match expr.kind() {
+            Kind::Group(_) | Kind::Unary(UnaryOp::Not, _) => return Some(parts),
+            Kind::Chain(_, rest) => {
+                let decisive = match &rest[..] {
+                    [(BinaryOp::Or, _), ..] => true,
+                    [(BinaryOp::And, _), ..] => false,
+                    // `(a > b) =?= true` only guards against undefined.
+                    [(BinaryOp::Is | BinaryOp::Isnt, other)]
+                        if matches!(other.literal(), Some(Value::Bool(_)))
+                            && (!parts[0].children().is_empty()
+                                || self.rule_named_by(parts[0]).is_some()) =>
+                    {
+                        return Some(vec![parts[0]]);
+                    }
+                    _ => return None,
+                };
+                if value.truth() == Some(!decisive) {
+                    let open: Vec<_> = parts
+                        .iter()
+                        .copied()
+                        .filter(|it| it.ungrouped().literal().is_none())
+                        .collect();
+                    return Some(if open.is_empty() { parts } else { open });
+                }
+                let first =
+                    parts.into_iter().find(|part| self.value(part).truth() == value.truth());
+                return first.map(|part| vec![part]);
+            }
+            Kind::Choice(_) => true,
+            Kind::Call(_, Some(function), _) => function.name == "ifThenElse" && parts.len() == 3,
+            _ => false,
+        };
+        is_choice.then(|| {
+            let taken = self.value(parts[0]).truth().map(|truth| parts[if truth { 1 } else { 2 }]);
+            [parts[0]].into_iter().chain(taken.filter(|it| it.literal().is_none())).collect()
+        })
+    }
+
+    fn fact(&self, expr: &Expr, value: &Value) -> String {
+        match (expr.kind(), value) {
+            (Kind::Chain(left, rest), Value::Bool(truth))
+                if rest.len() == 1 && rest[0].0.compares() =>
+            {
+                let (op, right) = &rest[0];
+                let shown = if *truth { *op } else { opposite(*op) };
+                let (left, right) = (self.term(left, op.level()), self.term(right, op.level()));
+                format!("{left} {} {right}", shown.symbol())
+            }
+            (Kind::Attribute(..), _) => format!("{expr} is {}", brief(value)),
+            (Kind::Literal(_), _) => format!("always {}", brief(value)),
+            (_, Value::Bool(true)) => self.term(expr, 0),
+            _ if is_constant(expr) => format!("always {}", brief(value)),
+            _ => format!("{} is {}", self.term(expr, 0), brief(value)),
+        }
+    }
+
+    /// `expr` with the value after each attribute, as an operand of an operator at level `within`.
+    fn term(&self, expr: &Expr, within: u8) -> String {
+        let expr = expr.ungrouped();
+        match expr.kind() {
+            Kind::Attribute(..) => format!("{expr} {}", brief(&self.value(expr))),
+            _ if is_constant(expr) => brief(&self.value(expr)),
+            Kind::Chain(first, rest) => {
+                if let [(BinaryOp::Subtract, since)] = &rest[..]
+                    && is_clock(first)
+                    && let Value::Int(seconds) = self.value(expr)
+                {
+                    let since = since.ungrouped();
+                    let since = match since.kind() {
+                        Kind::Chain(name, rest) if rest[0].0 == BinaryOp::Elvis => name,
+                        _ => since,
+                    };
+                    return format!("{seconds}s since {since}");
+                }
+                let level = rest[0].0.level();
+                let mut text = self.term(first, level);
+                for (op, operand) in rest {
+                    text += &format!(" {} {}", op.symbol(), self.term(operand, level));
+                }
+                if level <= within { format!("({text})") } else { text }
+            }
+            Kind::Unary(op, inner) => format!("{}({})", op.symbol(), self.term(inner, 0)),
+            Kind::Choice(parts) => match self.value(&parts[0]).truth() {
+                Some(truth) => self.term(&parts[if truth { 1 } else { 2 }], within),
+                None => format!("({} ? ...)", self.term(&parts[0], 0)),
+            },
+            Kind::Call(name, _, arguments) => {
+                let shown: Vec<_> = arguments.iter().map(|it| self.term(it, 0)).collect();
+                match within {
+                    0 => format!("{name}({})", shown.join(", ")),
+                    _ => format!("{name}({}) {}", shown.join(", "), brief(&self.value(expr))),
+                }
+            }
+            _ => format!("{expr} {}", brief(&self.value(expr))),
+        }
+    }
+}
+
+/// The macro that gave all of `expr`.
+fn enclosing<'m>(macros: &'m [MacroUse], expr: &Expr) -> Option<&'m MacroUse> {
+    let span = expr.span();
+    macros.iter().find(|used| used.range.start <= span.start && span.end <= used.range.end)
+}
+
+fn label(name: &str, value: &Value) -> String {
+    match value {
+        Value::Bool(true) => name.into(),
+        Value::Bool(false) => format!("not {name}"),
+        _ => format!("{name} is {}", brief(value)),
+    }
+}
+
+fn sentence(clauses: &[Clause]) -> String {
+    let one = |clause: &Clause| match clause {
+        Clause::Fact(fact) => fact.clone(),
+        Clause::Named(name, inside) if inside.is_empty() => name.clone(),
+        Clause::Named(name, inside) => format!("{name} ({})", sentence(inside)),
+    };
+    clauses.iter().map(one).collect::<Vec<_>>().join(" and ")
+}
+
+fn opposite(op: BinaryOp) -> BinaryOp {
+    use BinaryOp::*;
+    let pairs = [(Less, GreaterOrEqual), (Greater, LessOrEqual), (Equal, NotEqual), (Is, Isnt)];
+    let mut both_ways = pairs.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);
+    both_ways.find(|(from, _)| *from == op).map_or(op, |(_, to)| to)
+}
+
+fn is_clock(expr: &Expr) -> bool {
+    match expr.ungrouped().kind() {
+        Kind::Call(name, _, arguments) => name.is("time") && arguments.is_empty(),
+        Kind::Attribute(_, name) => name.is("CurrentTime"),
+        _ => false,
+    }
+}
+
+pub fn is_constant(expr: &Expr) -> bool {
+    let varies = matches!(expr.kind(), Kind::Attribute(..) | Kind::Ad(_) | Kind::Call(..));
+    !varies && expr.children().into_iter().all(is_constant)
+}
+
+/// A value for people: short, and without the noise in a real's last digits.
+pub fn brief(value: &Value) -> String {
+    match value {
+        Value::Real(real) if (1e-3..1e9).contains(&real.abs()) => {
+            format!("{:?}", (real * 1e6).round() / 1e6)
+        }
+        _ => shorten(&value.to_string(), MAX_VALUE_CHARS),
+    }
+}
+
+fn shorten(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}

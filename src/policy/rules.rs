@@ -1,0 +1,218 @@
+//! The knobs that are expressions, and the machine ad that they form.
+
+use std::sync::Arc;
+
+use super::attributes::MachineAttribute;
+use super::job::parse_attribute;
+use super::settings::{Fault, KnobReader};
+use super::{Needs, Settings};
+use crate::classad::{Expr, Found, Name, NameMap, Scope, Value};
+use crate::config::{Config, Diagnostic, Expansion, Host, quoted};
+use crate::job::Invalid;
+
+macro_rules! knobs {
+    ($($knob:ident $name:literal = $default:expr,)+) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Knob {
+            $($knob,)+
+        }
+
+        impl Knob {
+            pub const ALL: &[Self] = &[$(Self::$knob,)+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$knob => $name,)+
+                }
+            }
+
+            pub fn default(self) -> Value {
+                match self {
+                    $(Self::$knob => $default.into(),)+
+                }
+            }
+        }
+    };
+}
+
+knobs! {
+    Start "START" = true,
+    IsOwner "IS_OWNER" = false,
+    Rank "RANK" = 0,
+    WantSuspend "WANT_SUSPEND" = false,
+    Suspend "SUSPEND" = false,
+    Continue "CONTINUE" = true,
+    Preempt "PREEMPT" = false,
+    WantVacate "WANT_VACATE" = true,
+    Kill "KILL" = false,
+    WantHold "WANT_HOLD" = false,
+    WantHoldReason "WANT_HOLD_REASON" = Value::Undefined,
+    WantHoldSubcode "WANT_HOLD_SUBCODE" = Value::Undefined,
+    MaxJobRetirementTime "MaxJobRetirementTime" = 0,
+    MachineMaxVacateTime "MachineMaxVacateTime" = 600,
+    SuspendReclaim "JOBPEN_SUSPEND_RECLAIM" = false,
+}
+
+/// A named expression of the machine ad.
+#[derive(Debug)]
+pub struct Rule {
+    pub name: Name,
+    pub expr: Expr,
+    /// Its text, and the macros in it. Empty if it stands in no file.
+    pub source: Expansion,
+}
+
+impl Rule {
+    /// From a `NAME=EXPR` on a command line.
+    pub fn given(name: &str, text: &str) -> Result<Self, Invalid> {
+        let (name, expr) = parse_attribute(name, text)?;
+        Ok(Self { name, expr, source: Expansion::default() })
+    }
+
+    pub fn expanded(name: &str, source: Expansion) -> Result<Self, Diagnostic> {
+        let error = match source.as_str().parse() {
+            Ok(expr) => return Ok(Self { name: name.into(), expr, source }),
+            Err(error) => error,
+        };
+        let length = source.as_str().trim_end().len();
+        let mut message = format!("{name}: {error}");
+        if let Some(missing) = source.undefined.first() {
+            message += &format!("; $({}) is not defined, and gave nothing", missing.name);
+        } else if error.span.start >= length {
+            message += "; if it goes on in the next line, end this one with a backslash (\\)";
+        }
+        Err(source.text.error_at(error.span.start.min(length.saturating_sub(1)), message))
+    }
+
+    fn read(reader: &mut KnobReader, name: &str) -> Option<Arc<Self>> {
+        let rule = Self::expanded(name, reader.text(name)?);
+        let fault = |diagnostic| reader.faults.push(Fault { code: "syntax", diagnostic });
+        rule.map_err(fault).ok().map(Arc::new)
+    }
+}
+
+/// All that a configuration says, checked and parsed.
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub settings: Settings,
+    pub(super) host: Host,
+    /// The knobs that are set, and `STARTD_ATTRS`.
+    pub(super) rules: Vec<Arc<Rule>>,
+}
+
+impl Policy {
+    pub fn compile(config: &Config, host: &Host) -> Result<Self, Diagnostic> {
+        let (policy, faults) = Self::compile_what_is_good(config, host);
+        faults.into_iter().next().map_or(Ok(policy), |fault| Err(fault.diagnostic))
+    }
+
+    /// A knob that is at fault counts as unset.
+    pub fn compile_what_is_good(config: &Config, host: &Host) -> (Self, Vec<Fault>) {
+        let mut reader = KnobReader { config, now: host.now, faults: Vec::new() };
+        let settings = Settings::read(&mut reader, host);
+        let mut names: Vec<Name> = Knob::ALL.iter().map(|knob| knob.name().into()).collect();
+        for list in ["STARTD_ATTRS", "STARTD_EXPRS"] {
+            for name in reader.words(list).unwrap_or_default() {
+                let name = Name::from(name.as_str());
+                if !name.is_plain() {
+                    let why = format!("{} cannot name an attribute", quoted(name.as_str()));
+                    reader.refuse("bad-value", list, why);
+                } else if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+        }
+        let rules =
+            names.iter().filter_map(|name| Rule::read(&mut reader, name.as_str())).collect();
+        (Self { settings, host: host.clone(), rules }, reader.faults)
+    }
+}
+
+pub(super) enum Entry {
+    Rule(Arc<Rule>),
+    /// A knob that is not set. It is here so that no job can supply it.
+    Default(Knob),
+    Supplied(MachineAttribute),
+}
+
+/// A policy's rules under the overrides of `node set`. As a [`Scope`] it senses nothing.
+pub struct Rulebook {
+    entries: NameMap<Entry>,
+    knobs: Vec<Option<Arc<Rule>>>,
+}
+
+impl Rulebook {
+    pub fn new(policy: &Policy, overrides: impl IntoIterator<Item = Arc<Rule>>) -> Self {
+        let mut entries = NameMap::default();
+        entries.extend(
+            MachineAttribute::ALL.iter().map(|it| (it.name().into(), Entry::Supplied(*it))),
+        );
+        entries.extend(Knob::ALL.iter().map(|knob| (knob.name().into(), Entry::Default(*knob))));
+        let rules = policy.rules.iter().cloned().chain(overrides);
+        entries.extend(rules.map(|rule| (rule.name.clone(), Entry::Rule(rule))));
+        let mut book = Self { entries, knobs: Vec::new() };
+        book.knobs = Knob::ALL.iter().map(|knob| book.rule(&knob.name().into()).cloned()).collect();
+        book
+    }
+
+    pub(super) fn entry(&self, name: &Name) -> Option<&Entry> {
+        self.entries.get(name)
+    }
+
+    pub fn rule(&self, name: &Name) -> Option<&Arc<Rule>> {
+        match self.entry(name)? {
+            Entry::Rule(rule) => Some(rule),
+            Entry::Default(_) | Entry::Supplied(_) => None,
+        }
+    }
+
+    /// `None` if the knob is not set.
+    pub(super) fn knob(&self, knob: Knob) -> Option<&Rule> {
+        self.knobs[knob as usize].as_deref()
+    }
+
+    pub(super) fn all_names(&self) -> impl Iterator<Item = &Name> {
+        self.entries.keys()
+    }
+
+    /// The expressions of `knobs`, and of every rule that they lead to.
+    pub(super) fn reachable(&self, knobs: &[Knob]) -> Vec<&Rule> {
+        let mut found: Vec<&Rule> = knobs.iter().filter_map(|knob| self.knob(*knob)).collect();
+        let mut seen: NameMap<()> = found.iter().map(|rule| (rule.name.clone(), ())).collect();
+        let mut next = 0;
+        while let Some(rule) = found.get(next).copied() {
+            rule.expr.walk(&mut |node| {
+                if let crate::classad::Kind::Attribute(_, name) = node.kind()
+                    && seen.insert(name.clone(), ()).is_none()
+                {
+                    found.extend(self.rule(name).map(|rule| &**rule));
+                }
+            });
+            next += 1;
+        }
+        found
+    }
+
+    pub(super) fn needs<'a>(&self, rules: impl IntoIterator<Item = &'a Rule>) -> Needs {
+        let of = |rule: &Rule| Needs::of(&rule.expr, |name| self.rule(name).is_some());
+        rules.into_iter().map(of).fold(Needs::NOTHING, |all, more| all | more)
+    }
+
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.all_names().filter_map(|name| self.rule(name)).map(|rule| &**rule)
+    }
+}
+
+impl Scope for Rulebook {
+    fn find(&self, name: &Name) -> Option<Found<'_>> {
+        match self.entry(name)? {
+            Entry::Rule(rule) => Some(Found::Expr(&rule.expr)),
+            Entry::Default(knob) => Some(Found::Value(knob.default())),
+            Entry::Supplied(_) => None,
+        }
+    }
+
+    fn names(&self) -> Vec<Name> {
+        self.all_names().filter(|name| self.find(name).is_some()).cloned().collect()
+    }
+}
