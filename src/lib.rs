@@ -5,6 +5,7 @@ mod classad;
 mod cli;
 mod config;
 mod error;
+mod event_log;
 mod job;
 mod lifecycle;
 mod node;
