@@ -201,11 +201,13 @@ struct Slice {
 impl Slice {
     /// Takes a slice off the front of `text`. Other brackets are part of a pattern or a name.
     fn leading(text: &str) -> Result<(Self, &str), &'static str> {
-        let is_slice = |inside: &str| {
-            inside.contains(':') && inside.chars().all(|c| c.is_ascii_digit() || ":- ".contains(c))
+        let is_slice = |(inside, rest): &(&str, &str)| {
+            let stands_apart = rest.starts_with(|c: char| c.is_whitespace() || c == '(');
+            (inside.contains(':') || stands_apart)
+                && inside.chars().all(|c| c.is_ascii_digit() || ":- ".contains(c))
         };
         let bracketed = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
-        let Some((inside, rest)) = bracketed.filter(|(inside, _)| is_slice(inside)) else {
+        let Some((inside, rest)) = bracketed.filter(is_slice) else {
             return Ok((Self::default(), text));
         };
         let bound = |part: &str| match part.trim() {
@@ -213,6 +215,7 @@ impl Slice {
             number => number.parse().ok().map(Some),
         };
         let slice = match inside.split(':').map(bound).collect::<Option<Vec<_>>>().as_deref() {
+            Some(&[start @ Some(_)]) => Self { start, ..Self::default() },
             Some(&[start, end]) => Self { start, end, step: None },
             Some(&[start, end, step @ (None | Some(1..))]) => Self { start, end, step },
             _ => return Err("a slice is [start:end] or [start:end:step], with a step above 0"),

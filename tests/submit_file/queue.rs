@@ -25,6 +25,7 @@ fn every_form_of_queue() {
         ("$(Item)", "queue from seq 2 3 |", "2|3"),
         ("$(Item)$(ItemIndex)", "queue in [1::2] (a b c d e)", "b1|d3"),
         ("$(Item)", "queue in [-2:] a,b,c", "b|c"),
+        ("$(Item)", "queue in [1] (a b c)", "b|c"),
         ("$(x)", "list = p q\nqueue x in($(list))", "p|q"),
         ("$(x)$(Step)", "queue 1 + 1 x in p", "p0|p1"),
         ("$(x)", "x = own\nqueue x in p\nqueue", "p|own"),
