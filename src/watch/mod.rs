@@ -100,7 +100,8 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         self.taskstats.as_ref().err()
     }
 
-    /// Call [`Self::drain`] when any of these is readable. They never change.
+    /// Call [`Self::drain`] when any of these is readable. They never change. Take them out of
+    /// an epoll set while resting, or each event still wakes it.
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let taskstats = self.taskstats.iter().map(AsFd::as_fd);
         [self.connector.as_fd(), self.alarm.as_fd()].into_iter().chain(taskstats)
@@ -146,8 +147,8 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
 
     /// Reads all that is queued, and returns the jobs that have had news since the last drain.
     pub fn drain(&mut self) -> Vec<K> {
-        self.noise.woke(self.now());
         self.read_queue();
+        self.noise.woke(self.now());
         self.follow_up(false);
         self.with_news.drain().collect()
     }
@@ -342,7 +343,8 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         if !self.noise.wants_filter || self.muted.as_ref() == Some(mute) {
             return;
         }
-        // A refused filter leaves the last one in place, which `muted` still describes.
+        // A refused filter leaves the last one in place, which `muted` still describes. Where
+        // there was none, the next try waits for the next review.
         if self.connector.filter(mute).is_err() {
             self.noise.wants_filter = self.muted.is_some();
             return;
@@ -355,9 +357,9 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         }
         if let Ok(taskstats) = &self.taskstats
             && before.is_none_or(|before| before.parents != mute.parents)
-            && let Err(errno) = taskstats.filter(mute)
         {
-            self.taskstats = Err(Error(format!("cannot filter taskstats: {}", errno.desc())));
+            // The last filter then stays, which costs only time or a name.
+            taskstats.filter(mute).ok();
         }
     }
 

@@ -19,8 +19,26 @@ const IDLE_AFTER: Span = Span::from_millis(250);
 const LONG_REST: Span = Span::from_millis(50);
 /// The same, while names are being read from `/proc`.
 const SHORT_REST: Span = Span::from_millis(4);
-/// Wake-ups in a row that need no rest. One is earned back in each `LONG_REST`.
-const BURST: u64 = 200;
+
+/// Up to `BURST` wake-ups in a row that need no rest. One is earned back in each `LONG_REST`.
+#[derive(Default)]
+struct Allowance<const BURST: u64> {
+    earned_back_at: Moment,
+}
+
+impl<const BURST: u64> Allowance<BURST> {
+    fn credit() -> Span {
+        Span::from_micros(LONG_REST.micros() * BURST)
+    }
+
+    fn spend(&mut self, now: Moment) {
+        self.earned_back_at = self.earned_back_at.clamp(now, now + Self::credit()) + LONG_REST;
+    }
+
+    fn allows(&self, now: Moment) -> bool {
+        self.earned_back_at - now < Self::credit()
+    }
+}
 
 /// What the kernel drops before it reaches the queue.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -40,8 +58,8 @@ pub struct Noise {
     events: u32,
     forks_by_stranger: HashMap<i32, u32>,
     last_own_event: Option<Moment>,
-    /// When all wake-ups so far will have been earned back.
-    in_debt_until: Option<Moment>,
+    idle_wakes: Allowance<16>,
+    busy_wakes: Allowance<200>,
 }
 
 impl Noise {
@@ -88,26 +106,43 @@ impl Noise {
         newly_muted
     }
 
+    /// Counts a wake-up, once its events have been read.
     pub fn woke(&mut self, now: Moment) {
-        let debt = self.in_debt_until.map_or(now, |until| until.max(now)) + LONG_REST;
-        self.in_debt_until = Some(debt.min(now + Self::credit() + LONG_REST));
+        match self.is_idle(now) {
+            true => self.idle_wakes.spend(now),
+            false => self.busy_wakes.spend(now),
+        }
     }
 
     /// `in_a_hurry` says that a process's name is lost unless it is read while the process lives.
     pub fn rest(&self, now: Moment, in_a_hurry: bool) -> Span {
-        let has_credit = self.in_debt_until.is_none_or(|until| until - now < Self::credit());
-        match (in_a_hurry, has_credit, self.is_idle(now)) {
-            (true, true, _) => Span::ZERO,
-            (true, false, false) => SHORT_REST,
-            (true, false, true) | (false, ..) => LONG_REST,
+        match (in_a_hurry, self.is_idle(now)) {
+            (true, true) if self.idle_wakes.allows(now) => Span::ZERO,
+            (true, false) if self.busy_wakes.allows(now) => Span::ZERO,
+            (true, false) => SHORT_REST,
+            (true, true) | (false, _) => LONG_REST,
         }
-    }
-
-    fn credit() -> Span {
-        Span::from_micros(LONG_REST.micros() * BURST)
     }
 
     fn is_idle(&self, now: Moment) -> bool {
         self.last_own_event.is_none_or(|last| now - last > IDLE_AFTER)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strangers_do_not_use_up_the_wake_ups_that_a_job_needs() {
+        let (mut noise, now) = (Noise::default(), Moment(1_000_000));
+        assert_eq!((noise.rest(now, true), noise.rest(now, false)), (Span::ZERO, LONG_REST));
+        (0..1000).for_each(|_| noise.woke(now));
+        assert_eq!(noise.rest(now, true), LONG_REST);
+        noise.own_event(now);
+        assert_eq!(noise.rest(now, true), Span::ZERO);
+        (0..1000).for_each(|_| noise.woke(now));
+        assert_eq!(noise.rest(now, true), SHORT_REST);
+        assert_eq!(noise.rest(now + Span::from_secs(1), true), Span::ZERO);
     }
 }
