@@ -1,10 +1,68 @@
+//! `jobpen policy`: tries a configuration out, with no agent and no jobs.
+
+mod check;
+mod eval;
+mod show;
+mod simulate;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::error::{Result, fail};
+use crate::error::{Context, Result};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
 
-pub fn run(_: Args) -> Result<ExitCode> {
-    fail!("this command is not built yet")
+#[derive(clap::Args)]
+struct Common {
+    /// The configuration to read, in place of the agent's
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Evaluate an expression or a knob, with only the attributes that are given
+    Eval(eval::Args),
+    /// Print knobs with their macros expanded
+    Show(show::Args),
+    /// Find mistakes and contradictions; exits 1 if there are any
+    Check,
+    /// Play a scenario on a virtual clock, and print each decision with its reason
+    Simulate(simulate::Args),
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    match args.command {
+        Command::Eval(eval) => eval::run(&args.common, eval)?,
+        Command::Show(show) => show::run(&args.common, &show)?,
+        Command::Check => return check::run(&args.common),
+        Command::Simulate(simulate) => simulate::run(&args.common, &simulate)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A reader that has had enough, such as `head`, is no failure.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context(|| "cannot write the output"),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(|out| {
+        serde_json::to_writer(&mut *out, value)?;
+        writeln!(out)
+    })
 }

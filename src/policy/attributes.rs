@@ -111,7 +111,7 @@ attributes!(JobAttribute {
 });
 
 /// The name of every attribute that jobpen supplies.
-pub fn known_names() -> impl Iterator<Item = &'static str> {
+pub fn known_names<'a>() -> impl Iterator<Item = &'a str> {
     let machine = MachineAttribute::ALL.iter().map(|attribute| attribute.name());
     machine.chain(JobAttribute::ALL.iter().map(|attribute| attribute.name()))
 }

@@ -33,20 +33,27 @@
 //! arrives after such a spell, so that no decision rests on old readings. The ends of retirement
 //! and of grace are not here: they are timers of each job's life cycle.
 //!
+//! [`check`] gives the findings to log when a configuration is loaded.
+//!
 //! On demand: [`Scheduler::why_waiting`], [`Scheduler::machine_attributes`], [`Scheduler::room`].
 
 mod attributes;
+mod check;
 mod explain;
 mod facts;
 mod job;
 mod rules;
 mod scheduler;
 mod settings;
+mod simulate;
 mod view;
 
 pub use attributes::Needs;
+pub use check::{Finding, Severity, check};
+pub use explain::{Explainer, Part, brief};
 pub use facts::{JobReadings, Now, Readings, Room, Status};
 pub use job::Job;
-pub use rules::Policy;
+pub use rules::{Knob, Policy, Rule, Rulebook, knob_names};
 pub use scheduler::{Adopted, Decision, Scheduler};
 pub use settings::Settings;
+pub use simulate::{Line, Scenario, assignment, simulate};

@@ -6,7 +6,7 @@ use super::attributes::MachineAttribute;
 use super::job::parse_attribute;
 use super::settings::{Fault, KnobReader};
 use super::{Needs, Settings};
-use crate::classad::{Expr, Found, Name, NameMap, Scope, Value};
+use crate::classad::{Expr, Found, Kind, Name, NameMap, Scope, Value};
 use crate::config::{Config, Diagnostic, Expansion, Host, quoted};
 use crate::job::Invalid;
 
@@ -51,6 +51,11 @@ knobs! {
     MaxJobRetirementTime "MaxJobRetirementTime" = 0,
     MachineMaxVacateTime "MachineMaxVacateTime" = 600,
     SuspendReclaim "JOBPEN_SUSPEND_RECLAIM" = false,
+}
+
+/// Every knob that jobpen reads.
+pub fn knob_names<'a>() -> impl Iterator<Item = &'a str> {
+    Knob::ALL.iter().map(|knob| knob.name()).chain(Settings::KNOBS)
 }
 
 /// A named expression of the machine ad.
@@ -104,6 +109,16 @@ impl Policy {
     pub fn compile(config: &Config, host: &Host) -> Result<Self, Diagnostic> {
         let (policy, faults) = Self::compile_what_is_good(config, host);
         faults.into_iter().next().map_or(Ok(policy), |fault| Err(fault.diagnostic))
+    }
+
+    /// The attributes that `STARTD_ATTRS` adds.
+    pub fn attribute_names(&self) -> impl Iterator<Item = &str> {
+        let is_knob = |name: &&Name| knob_names().any(|knob| name.is(knob));
+        self.rules
+            .iter()
+            .map(|rule| &rule.name)
+            .filter(move |name| !is_knob(name))
+            .map(Name::as_str)
     }
 
     /// A knob that is at fault counts as unset.
@@ -182,7 +197,7 @@ impl Rulebook {
         let mut next = 0;
         while let Some(rule) = found.get(next).copied() {
             rule.expr.walk(&mut |node| {
-                if let crate::classad::Kind::Attribute(_, name) = node.kind()
+                if let Kind::Attribute(_, name) = node.kind()
                     && seen.insert(name.clone(), ()).is_none()
                 {
                     found.extend(self.rule(name).map(|rule| &**rule));

@@ -1,5 +1,9 @@
 //! Why an expression has its value, in the administrator's own macro names.
 
+mod tree;
+
+pub use tree::Part;
+
 use super::rules::{Rule, Rulebook};
 use crate::classad::{BinaryOp, Context, Expr, Found, Kind, Side, UnaryOp, Value};
 use crate::config::MacroUse;

@@ -1,0 +1,120 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+use super::{Common, print, print_json};
+use crate::config::{Config, Host, Source};
+use crate::error::{Context, Result};
+use crate::job::{Span, plain};
+use crate::node;
+use crate::policy::{Line, Policy, Scenario, simulate};
+
+const FORMAT: &str = "A scenario has one step a line, with its time from the start:
+
+  node --cpus 1 --memory 8G      the machine; by default 4 CPUs and 16G
+  clock 2026-03-02 08:30         the time at 0; by default a Monday at midnight
+  0    submit build --runs 2h --saves 20s --attr Urgent=false
+  10m  keyboard --for 5m         or console, for the physical one
+  20m  load 1.5                  load that is not the jobs'
+  30m  set Hot = true            as 'node set'; and unset Hot
+  40m  job build --uses 2G       or --load N
+  50m  vacate build              or suspend, continue, kill, exit
+  1h   drain                     or drain --cancel
+  2h   end                       by default, at most a day after the last step
+
+submit takes --count, --user, --request-cpus, --request-memory, --signal,
+--grace, --ladder, --time-limit, --requeue, --attr, --load and --uses. A job
+exits once it has run for --runs, or --saves after a signal; by default, never.";
+
+#[derive(clap::Args)]
+#[command(after_help = FORMAT)]
+pub struct Args {
+    /// Also measure how long a pass of the policy takes
+    #[arg(long)]
+    stats: bool,
+    /// The file with the steps to play
+    scenario: PathBuf,
+}
+
+/// Of the passes over the most jobs.
+#[derive(Serialize)]
+struct Stats {
+    jobs: usize,
+    passes: usize,
+    median_ms: f64,
+    max_ms: f64,
+}
+
+impl Stats {
+    fn of(passes: &[(usize, Duration)]) -> Option<Self> {
+        let jobs = passes.iter().map(|(jobs, _)| *jobs).max()?;
+        let fullest = passes.iter().filter(|(running, _)| *running == jobs);
+        let mut times: Vec<f64> = fullest.map(|(_, took)| took.as_secs_f64() * 1e3).collect();
+        times.sort_by(f64::total_cmp);
+        let (median_ms, max_ms) = (times[times.len() / 2], *times.last()?);
+        Some(Self { jobs, passes: times.len(), median_ms, max_ms })
+    }
+}
+
+pub fn run(common: &Common, args: &Args) -> Result<()> {
+    let cannot_read = || format!("cannot read {}", plain(args.scenario.display()));
+    let scenario = Scenario::read(&Source::read(&args.scenario).context(cannot_read)?)?;
+    let start = jiff::tz::Offset::UTC.to_timestamp(scenario.clock);
+    let host = Host {
+        cpus: scenario.node.cpus,
+        memory: scenario.node.memory,
+        now: start.context(|| "cannot use the scenario's clock")?.as_second(),
+        ..node::host()?
+    };
+    let policy = Policy::compile(&Config::load(common.config.as_deref(), &host)?, &host)?;
+    let began = Instant::now();
+    let stopwatch = || began.elapsed();
+    let report = simulate(policy, &scenario, args.stats.then_some(&stopwatch))?;
+    let stats = Stats::of(&report.passes);
+    if common.json {
+        #[derive(Serialize)]
+        struct Output<'a> {
+            events: &'a [Line],
+            stats: Option<Stats>,
+        }
+        return print_json(&Output { events: &report.timeline, stats });
+    }
+    print(|out| {
+        write_timeline(out, &report.timeline)?;
+        match stats {
+            Some(Stats { jobs, passes, median_ms, max_ms }) => writeln!(
+                out,
+                "\n{passes} passes over {jobs} running jobs: median {median_ms:.3} ms, longest {max_ms:.3} ms"
+            ),
+            None if args.stats => writeln!(out, "\nno passes: this policy needs no polling"),
+            None => Ok(()),
+        }
+    })
+}
+
+/// `HH:MM:SS`, with hours that go on past a day.
+fn clock(time: Span) -> String {
+    let (seconds, millis) = (time.micros() / 1_000_000, time.micros() / 1_000 % 1_000);
+    let fraction = if millis > 0 { format!(".{millis:03}") } else { String::new() };
+    format!("{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+fn write_timeline(out: &mut dyn Write, timeline: &[Line]) -> io::Result<()> {
+    let who = |line: &Line| match (line.job, &line.name) {
+        (Some(id), Some(name)) => format!("{id} {}", plain(name)),
+        (None, Some(name)) => plain(name).to_string(),
+        (_, None) => String::new(),
+    };
+    let times = timeline.iter().map(|line| clock(line.time_s).len()).max().unwrap_or(0);
+    let names = timeline.iter().map(|line| who(line).width()).max().unwrap_or(0);
+    for line in timeline {
+        let (time, who) = (clock(line.time_s), who(line));
+        let outcome = line.outcome.map(|outcome| format!("{outcome}: ")).unwrap_or_default();
+        let (padding, event, reason) = (names - who.width(), line.event, plain(&line.reason));
+        writeln!(out, "{time:times$}  {who}{:padding$}  {event:<9}  {outcome}{reason}", "")?;
+    }
+    Ok(())
+}

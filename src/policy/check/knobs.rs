@@ -1,0 +1,80 @@
+//! Slips in the names of macros and knobs.
+
+use std::collections::HashSet;
+
+use super::Finding;
+use crate::config::{Config, closest};
+use crate::policy::attributes::known_names;
+use crate::policy::rules::Knob;
+use crate::policy::{Policy, knob_names};
+
+/// HTCondor's knobs that only look like slips for ours.
+const OTHER_KNOBS: [&str; 5] =
+    ["STARTD", "STARTER_ATTRS", "STARTER_EXPRS", "NUM_GPUS", "STARTD_ARGS"];
+
+/// Only in what jobpen reads: other daemons' knobs use macros that only HTCondor has.
+pub fn undefined_macros(config: &Config) -> Vec<Finding> {
+    let listed = ["STARTD_ATTRS", "STARTD_EXPRS"].map(|list| config.get(list).ok().flatten());
+    let listed = listed.iter().flatten().flat_map(|list| list.as_str().split([',', ' ', '\t']));
+    let names = knob_names().chain(listed);
+    let expansions = names.filter_map(|name| config.expand(config.definition(name)?).ok());
+    let mut findings = Vec::new();
+    for missing in expansions.flat_map(|expansion| expansion.undefined).take(1_000) {
+        let name = &missing.name;
+        let defined = config.definitions().map(|definition| definition.name.as_str());
+        let is_attribute = known_names().any(|known| known.eq_ignore_ascii_case(name));
+        let advice = match closest(name, defined) {
+            _ if is_attribute => format!("{name} is an attribute, so write it without $( )"),
+            Some(meant) if !meant.eq_ignore_ascii_case(name) => format!("did you mean $({meant})?"),
+            _ => format!("define it, or give a default as in $({name}:false)"),
+        };
+        let message = format!("$({name}) is not defined, and gives nothing; {advice}");
+        findings.push(Finding::warning("undefined-macro", missing.place, message));
+    }
+    findings
+}
+
+/// The names, in upper case, that some definition refers to.
+fn used_names(config: &Config) -> HashSet<String> {
+    let references = config.definitions().flat_map(|it| it.raw.as_str().split('$').skip(1));
+    let name = |reference: &str| {
+        let inside = reference.split_once('(')?.1.trim_start();
+        let name = inside.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?;
+        Some(name.to_ascii_uppercase())
+    };
+    references.filter_map(name).collect()
+}
+
+fn meant_knob(name: &str) -> Option<&'static str> {
+    let bare =
+        |name: &str| name.trim_start_matches("JOBPEN_").replace('_', "").to_ascii_uppercase();
+    knob_names().find(|known| bare(known) == bare(name)).or_else(|| closest(name, knob_names()))
+}
+
+/// Definitions that nothing reads, and that look as if jobpen was meant to.
+pub fn unknown_knobs(config: &Config, policy: &Policy) -> Vec<Finding> {
+    let mut known = used_names(config);
+    known.extend(knob_names().chain(OTHER_KNOBS).map(str::to_ascii_uppercase));
+    known.extend(policy.rules.iter().map(|rule| rule.name.as_str().to_ascii_uppercase()));
+    let mut findings = Vec::new();
+    for definition in config.definitions().filter(|it| it.place.is_some() && !it.from_template) {
+        let upper = definition.name.to_ascii_uppercase();
+        let name = upper.strip_prefix("STARTD.").unwrap_or(&upper);
+        if known.contains(name) || name.contains('.') {
+            continue;
+        }
+        let for_vanilla = name.strip_suffix("_VANILLA");
+        let general = Knob::ALL.iter().map(|knob| knob.name()).find(|it| Some(*it) == for_vanilla);
+        let advice = match (general, meant_knob(name)) {
+            (Some(knob), _) => format!("every job is a vanilla one here, so set {knob}"),
+            (None, Some(meant)) => format!("did you mean {meant}?"),
+            (None, None) if name.starts_with("JOBPEN_") => {
+                "'jobpen policy show' lists the knobs".into()
+            }
+            (None, None) => continue,
+        };
+        let message = format!("{} is not a knob, and nothing uses it; {advice}", definition.name);
+        findings.push(Finding::warning("unknown-knob", definition.place.clone(), message));
+    }
+    findings
+}

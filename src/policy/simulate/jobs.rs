@@ -1,0 +1,114 @@
+//! Stands in for a keeper, the kernel and a job's program.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::scenario::{Habits, Submit};
+use crate::job::{EventKind, Exit, JobSpec, Moment, Signal, Size, Span};
+use crate::lifecycle::{Action, Input, Lifecycle, Rules};
+use crate::policy::JobReadings;
+
+pub struct Program {
+    pub spec: Arc<JobSpec>,
+    runs: Option<Span>,
+    saves: Option<Span>,
+    load: f64,
+    uses: Size,
+    pub attempt: Option<Attempt>,
+}
+
+pub struct Attempt {
+    pub life: Lifecycle,
+    rules: Rules,
+    /// When it is done saving.
+    saved_at: Option<Moment>,
+    /// The CPU time used up to some running time.
+    cpu: (f64, Span),
+}
+
+impl Program {
+    pub fn new(submit: &Submit, spec: Arc<JobSpec>) -> Self {
+        let load = submit.habits.load.unwrap_or(spec.cpus_requested().into());
+        let uses = submit.habits.uses.unwrap_or_default();
+        Self { spec, runs: submit.runs, saves: submit.saves, load, uses, attempt: None }
+    }
+
+    pub fn start(&mut self, rules: Rules, now: Moment) {
+        let life = Lifecycle::new(now);
+        self.attempt = Some(Attempt { life, rules, saved_at: None, cpu: (0.0, Span::ZERO) });
+    }
+
+    pub fn change(&mut self, habits: Habits, now: Moment) {
+        if let Some(attempt) = &mut self.attempt {
+            attempt.cpu = (attempt.cpu_used(self.load, now), attempt.life.running_time(now));
+        }
+        self.load = habits.load.unwrap_or(self.load);
+        self.uses = habits.uses.unwrap_or(self.uses);
+    }
+
+    pub fn readings(&self, now: Moment) -> Option<JobReadings> {
+        let attempt = self.attempt.as_ref()?;
+        Some(JobReadings {
+            load: Some(if attempt.life.holds().is_empty() { self.load } else { 0.0 }),
+            memory: Some(self.uses),
+            cpu_user_s: Some(attempt.cpu_used(self.load, now)),
+            cpu_system_s: Some(0.0),
+        })
+    }
+
+    fn exit_time(&self, now: Moment) -> Option<Moment> {
+        let attempt = self.attempt.as_ref()?;
+        let runs = self.runs.filter(|_| attempt.life.holds().is_empty());
+        let done = runs.map(|runs| now + (runs - attempt.life.running_time(now)));
+        done.into_iter().chain(attempt.saved_at).min()
+    }
+
+    /// When it next needs [`Self::wake`].
+    pub fn alarm(&self, now: Moment) -> Option<Moment> {
+        let attempt = self.attempt.as_ref()?;
+        attempt.life.deadline(&attempt.rules).into_iter().chain(self.exit_time(now)).min()
+    }
+
+    /// The input that its alarm stands for.
+    pub fn wake(&self, now: Moment) -> Input {
+        match self.exit_time(now).is_some_and(|at| at <= now) {
+            true => Input::MainExited(Some(Exit::Code(0))),
+            false => Input::Tick,
+        }
+    }
+
+    /// Gives the events that follow from `input`.
+    pub fn feed(&mut self, input: Input, now: Moment) -> Vec<(EventKind, String)> {
+        let (mut inputs, mut events) = (VecDeque::from([input]), Vec::new());
+        let killed = || Input::MainExited(Some(Exit::Signal(Signal::KILL)));
+        while let (Some(input), Some(attempt)) = (inputs.pop_front(), &mut self.attempt) {
+            if matches!(input, Input::MainExited(_)) {
+                inputs.push_back(Input::Emptied);
+            }
+            let actions = attempt.life.step(&attempt.rules, input, now).unwrap_or_else(|refusal| {
+                vec![Action::Report(EventKind::Warning, format!("not suspended: {refusal}"))]
+            });
+            for action in actions {
+                match action {
+                    Action::Signal(Signal::KILL) => inputs.extend([Input::Signaled, killed()]),
+                    Action::Signal(_) => {
+                        attempt.saved_at = attempt.saved_at.or(self.saves.map(|it| now + it));
+                        inputs.push_back(Input::Signaled);
+                    }
+                    Action::Kill => inputs.push_back(killed()),
+                    // The line for the end follows at once, and says the same.
+                    Action::Report(EventKind::MainExited, _) => {}
+                    Action::Report(kind, reason) => events.push((kind, reason)),
+                    Action::Freeze | Action::Thaw | Action::ListLeftovers | Action::ListStuck => {}
+                }
+            }
+        }
+        events
+    }
+}
+
+impl Attempt {
+    fn cpu_used(&self, load: f64, now: Moment) -> f64 {
+        self.cpu.0 + load * (self.life.running_time(now) - self.cpu.1).seconds()
+    }
+}
