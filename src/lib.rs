@@ -1,19 +1,28 @@
 //! jobpen runs each job in a cgroup of its own. Its interfaces are the command line and the
 //! Varlink API; this library exists for the `jobpen` program alone.
 
+mod api;
+mod cgroup;
 mod classad;
 mod cli;
+mod clock;
 mod config;
+mod dirs;
 mod error;
 mod event_log;
 mod job;
+mod keeper;
 mod lifecycle;
 mod node;
 mod placement;
 mod policy;
+mod procs;
+mod run;
+mod spool;
 mod submit_file;
 #[allow(unsafe_code)]
 mod sys;
+mod users;
 mod watch;
 
 pub use cli::main;

@@ -32,6 +32,7 @@ words! {
 pub struct Event {
     /// Counts from 1 for each job.
     pub seq: u64,
+    #[serde(serialize_with = "super::time::in_millis")]
     pub time: Timestamp,
     pub job: JobId,
     pub event: EventKind,

@@ -1,5 +1,7 @@
 //! The values that describe a job. No I/O happens here.
 
+mod deed;
+mod environment;
 mod event;
 mod id;
 mod ladder;
@@ -11,6 +13,8 @@ mod spec;
 mod text;
 mod time;
 
+pub use deed::Deed;
+pub use environment::{current_environment, set_variable, variable};
 pub use event::{Event, EventKind};
 pub use id::{JobId, JobName};
 pub use ladder::{Ladder, Step};

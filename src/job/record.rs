@@ -304,10 +304,14 @@ pub struct Record {
     pub uid: u32,
     pub command: Vec<String>,
     pub attempt: u32,
+    #[serde(serialize_with = "super::time::in_millis")]
     pub submitted_at: Timestamp,
+    #[serde(serialize_with = "super::time::in_millis")]
     pub started_at: Option<Timestamp>,
+    #[serde(serialize_with = "super::time::in_millis")]
     pub finished_at: Option<Timestamp>,
     /// When jobpen next acts by itself: a time limit, or the end of retirement or of grace.
+    #[serde(serialize_with = "super::time::in_millis")]
     pub deadline: Option<Timestamp>,
     pub reason: String,
     pub limits: BTreeMap<String, Limit>,

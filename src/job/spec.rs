@@ -113,6 +113,16 @@ impl JobSpec {
         self.request_memory.or(self.limits.memory)
     }
 
+    /// The limits that stand for the job's requests, where it set none itself.
+    pub fn requested_limits(&self) -> Limits {
+        let weight = |cpus: Cpus| (cpus.thousandths() / 10).clamp(1, 10_000) as u32;
+        Limits {
+            memory: self.request_memory.filter(|size| self.limits.memory.is_none() && size.0 > 0),
+            cpu_weight: self.request_cpus.filter(|_| self.limits.cpu_weight.is_none()).map(weight),
+            ..Limits::default()
+        }
+    }
+
     /// The last part of the command's path, for sentences about the main process.
     pub fn program(&self) -> String {
         let path = self.command.first().map(OsText::to_string).unwrap_or_default();

@@ -196,6 +196,17 @@ impl Sub for Moment {
     }
 }
 
+/// Writes a time with exactly three decimals, so that times sort as text.
+pub(super) fn in_millis<S: serde::Serializer>(
+    time: &(impl Copy + Into<Option<jiff::Timestamp>>),
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    match (*time).into() {
+        Some(time) => to.collect_str(&format_args!("{time:.3}")),
+        None => to.serialize_none(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

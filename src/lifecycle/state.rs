@@ -124,6 +124,15 @@ impl Lifecycle {
         self.main == Main::Alive
     }
 
+    /// Whether the main process had ended before the first signal of a stop.
+    pub fn main_missed_the_stop(&self) -> bool {
+        !self.main_is_alive() && self.main_got.is_none()
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.out_of_memory.is_some()
+    }
+
     pub fn is_stuck(&self) -> bool {
         self.stuck.is_some() && self.phase() != Phase::Finished
     }

@@ -1,0 +1,127 @@
+//! `suspend`, `continue`, `vacate`, `kill`, `signal` and `wait`.
+
+use std::process::ExitCode;
+
+use nix::unistd::geteuid;
+
+use super::OUR_FAILURE;
+use super::jobs::Jobs;
+use super::output::{note, say_json};
+use super::why;
+use crate::error::{Context, Result, fail};
+use crate::job::{Deed, Holder, JobId, Phase, Record, Signal, plain};
+
+#[derive(clap::Args)]
+pub struct Targets {
+    /// Ids or names
+    #[arg(value_name = "JOB", required_unless_present = "all", conflicts_with = "all")]
+    jobs: Vec<String>,
+    /// All your jobs that have not finished; for root, everyone's
+    #[arg(long)]
+    all: bool,
+    /// Print each job's record, one a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct SuspendArgs {
+    /// Push the job's memory out to swap and disk
+    #[arg(long)]
+    pub reclaim: bool,
+    #[command(flatten)]
+    pub targets: Targets,
+}
+
+#[derive(clap::Args)]
+pub struct SignalArgs {
+    /// Such as USR1, SIGHUP, 10 or RTMIN+1
+    pub signal: Signal,
+    #[command(flatten)]
+    pub targets: Targets,
+}
+
+impl Targets {
+    fn resolve(&self, jobs: &mut Jobs, is_wanted: impl Fn(&Record) -> bool) -> Result<Vec<Result<JobId>>> {
+        if !self.all {
+            return Ok(self.jobs.iter().map(|text| jobs.resolve(text)).collect());
+        }
+        let caller = geteuid();
+        let mut records = jobs.list(false)?;
+        records.retain(|record| (caller.is_root() || record.uid == caller.as_raw()) && is_wanted(record));
+        // Stopping a running job first would only make room for a pending one.
+        records.sort_by_key(|record| record.phase != Phase::Pending);
+        Ok(records.iter().map(|record| Ok(record.id)).collect())
+    }
+}
+
+pub fn act(targets: Targets, deed: Deed) -> Result<ExitCode> {
+    let mut jobs = Jobs::open()?;
+    let applies = |record: &Record| match deed {
+        Deed::Suspend { .. } => (Phase::Starting..Phase::Vacating).contains(&record.phase),
+        Deed::Signal(_) | Deed::Continue => record.phase != Phase::Pending,
+        Deed::Vacate | Deed::Kill => true,
+    };
+    let what = |id: JobId| move || format!("cannot {} job {id}", deed.verb());
+    let ids = targets.resolve(&mut jobs, applies)?;
+    // Every job is told before any is waited for, so that a stuck one delays no other.
+    let told: Vec<Result<Record>> =
+        ids.into_iter().map(|id| id.and_then(|id| jobs.act(id, deed).context(what(id)))).collect();
+    let mut status = ExitCode::SUCCESS;
+    for record in told {
+        match record.and_then(|record| conclude(&mut jobs, record, deed)) {
+            Ok(record) if targets.json => say_json(&record)?,
+            Ok(_) => {}
+            Err(error) => {
+                note(plain(error));
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(status)
+}
+
+fn conclude(jobs: &mut Jobs, record: Record, deed: Deed) -> Result<Record> {
+    let id = record.id;
+    match deed {
+        Deed::Kill if !record.is_finished() => {
+            let record = jobs.wait(id)?;
+            if record.stuck {
+                fail!("job {id} is stuck: {}; see `jobpen why {id}`", record.reason);
+            }
+            return Ok(record);
+        }
+        Deed::Continue if !record.suspended_by.is_empty() => {
+            let holders: Vec<&str> = record.suspended_by.iter().copied().map(Holder::word).collect();
+            note(format!("job {id} is still suspended by {}; see `jobpen why {id}`", holders.join(" and ")));
+        }
+        Deed::Suspend { reclaim: true } => {
+            note(format!("job {id}: {} reclaimed in all", record.usage.reclaimed_bytes.unwrap_or_default()));
+        }
+        _ => {}
+    }
+    Ok(record)
+}
+
+pub fn wait(targets: Targets) -> Result<ExitCode> {
+    let mut jobs = Jobs::open()?;
+    let mut first_failure = None;
+    for id in targets.resolve(&mut jobs, |_| true)? {
+        let status = match id.and_then(|id| jobs.wait(id)) {
+            Ok(record) => {
+                if targets.json {
+                    say_json(&record)?;
+                } else {
+                    why::notes(&record).iter().for_each(|line| note(format!("job {}: {line}", record.id)));
+                }
+                record.exit_status.unwrap_or(OUR_FAILURE)
+            }
+            Err(error) => {
+                note(plain(error));
+                OUR_FAILURE
+            }
+        };
+        first_failure = first_failure.or((status != 0).then_some(status));
+    }
+    Ok(first_failure.unwrap_or(0).into())
+}

@@ -1,0 +1,206 @@
+//! `jobpen doctor`: what this machine can promise, and the cure for what it cannot.
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use nix::unistd::{geteuid, getpid};
+use serde::Serialize;
+
+use super::options::PlacementOptions;
+use super::output::{self, Colour, say, say_json};
+use crate::api::{self, Client};
+use crate::cgroup::{Cgroup, Controller, Mount};
+use crate::error::{Context, Result, fail};
+use crate::job::{Exit, plain};
+use crate::placement::Placement;
+use crate::spool::Runs;
+use crate::sys::process;
+use crate::watch::Watcher;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    placement: PlacementOptions,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Status {
+    Ok,
+    /// Jobs run, with less than every promise.
+    Limited,
+    /// No job can run.
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Status,
+    detail: String,
+    cure: Option<String>,
+}
+
+fn ok(name: &str, detail: impl ToString) -> Check {
+    Check { name: name.into(), status: Status::Ok, detail: detail.to_string(), cure: None }
+}
+
+fn limited(name: &str, detail: impl ToString, cure: impl ToString) -> Check {
+    Check { status: Status::Limited, cure: Some(cure.to_string()), ..ok(name, detail) }
+}
+
+/// Our errors give the cause, a semicolon, and the cure.
+fn vital(name: &str, result: Result<String>) -> Check {
+    let error = match result {
+        Ok(detail) => return ok(name, detail),
+        Err(error) => error.0,
+    };
+    let (cause, cure) = error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));
+    Check { status: Status::Failed, cure, ..ok(name, cause) }
+}
+
+fn kernel_version() -> (String, (u32, u32)) {
+    let name = nix::sys::utsname::uname().ok();
+    let release = name.map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
+    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    (release, version)
+}
+
+/// Does what a job would: makes a cgroup, starts a process in it, freezes it and kills it.
+fn try_cgroup(parent: &Cgroup) -> Result<String> {
+    let name = format!("jobpen-doctor-{}", getpid());
+    let cgroup = parent.create(&name).context(|| format!("cannot make a cgroup in {parent}"))?;
+    let tried = (|| {
+        let child = process::fork_into(cgroup.as_fd(), |is_in| match is_in {
+            true => 0,
+            false => 1 + u8::from(cgroup.join().is_err()),
+        });
+        let how = match child.map(process::reap) {
+            Ok(Some(Exit::Code(0))) => "clone3",
+            Ok(Some(Exit::Code(1))) => "cgroup.procs, as clone3 is refused",
+            _ => fail!("cannot start a process in {parent}; start jobpen inside the delegated tree"),
+        };
+        if !cgroup.has("cgroup.kill") {
+            fail!("this kernel has no cgroup.kill; use Linux 5.14 or later");
+        }
+        cgroup.set_frozen(true).and_then(|()| cgroup.kill())?;
+        Ok(format!("freeze and kill work; jobs enter by {how}"))
+    })();
+    cgroup.remove().and(tried)
+}
+
+fn placement_checks(placement: &Placement) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if let Placement::Nested(parent) = placement {
+        checks.push(vital("cgroups", parent.check_thawed().and_then(|()| try_cgroup(parent.cgroup()))));
+    }
+    let available = match placement.controllers() {
+        Ok(available) => available,
+        Err(error) => return checks.into_iter().chain([vital("controllers", Err(error))]).collect(),
+    };
+    checks.extend(Controller::ALL.map(|controller| {
+        let uses = match controller {
+            Controller::Cpu => "--cpus and --cpu-weight",
+            Controller::Cpuset => "--cpuset",
+            Controller::Memory => "--memory, --memory-high, --swap, --reclaim and out-of-memory verdicts",
+            Controller::Pids => "--pids",
+        };
+        match (available.contains(&controller), placement.obstacle(controller)) {
+            (true, None) => ok(controller.name(), uses),
+            (true, Some(cure)) => limited(controller.name(), format!("no {uses}"), cure),
+            (false, _) => limited(controller.name(), format!("no {uses}"), placement.cure(controller)),
+        }
+    }));
+    checks
+}
+
+fn crash_check() -> Check {
+    match Watcher::<()>::open() {
+        Ok(watcher) => match watcher.why_names_may_be_missing() {
+            None => ok("crashes", "seen beneath wrappers, with names"),
+            Some(why) => limited(
+                "crashes",
+                format!("seen, but a very short process may have no name ({why})"),
+                "submit to the system's agent",
+            ),
+        },
+        Err(why) => limited(
+            "crashes",
+            format!("unseen beneath wrappers ({why})"),
+            "run outside containers, as root or on Linux 6.6 or later",
+        ),
+    }
+}
+
+fn agent_check() -> Check {
+    let node = Client::find().and_then(|client| {
+        Ok(client.map(|mut client| client.call::<api::Node>("Node", ())).transpose()?)
+    });
+    match node {
+        Ok(Some(node)) => ok("agent", format!("{} is running as pid {}", node.version, node.pid)),
+        Ok(None) => ok("agent", "none is running; `jobpen run` needs none"),
+        Err(error) => limited("agent", error, "see `systemctl status jobpen`"),
+    }
+}
+
+fn checks(options: &PlacementOptions) -> Vec<Check> {
+    let (release, version) = kernel_version();
+    let mount = Mount::find().map(|mount| {
+        format!("{} ({})", mount.point.display(), if mount.hybrid { "hybrid" } else { "unified" })
+    });
+    let mut checks = vec![
+        match version {
+            _ if version >= (6, 1) => ok("kernel", format!("Linux {release}")),
+            _ if version >= (5, 14) => {
+                limited("kernel", format!("Linux {release} may lack peaks and --reclaim"), "use Linux 6.1 or later")
+            }
+            _ => limited("kernel", format!("Linux {release} may lack cgroup.kill"), "use Linux 5.14 or later"),
+        },
+        vital("mount", mount),
+    ];
+    let placement = Placement::choose(options.placement, options.parent(), false);
+    checks.push(vital("placement", placement.as_ref().map(ToString::to_string).map_err(Clone::clone)));
+    checks.extend(placement.iter().flat_map(placement_checks));
+    checks.push(vital("spools", Runs::own().map(|runs| runs.dir().display().to_string())));
+    checks.extend([crash_check(), agent_check()]);
+    checks.push(limited(
+        "escape",
+        "a job that runs as root, or as the owner of its cgroup, can leave on purpose; any job can \
+         hand work to at, ssh or its user's systemd",
+        match geteuid().is_root() {
+            true => "run jobs that you distrust with --user; jobpen is no sandbox",
+            false => "submit jobs that you distrust to the system's agent; jobpen is no sandbox",
+        },
+    ));
+    checks
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let checks = checks(&args.placement);
+    let can_run = checks.iter().all(|check| check.status != Status::Failed);
+    if args.json {
+        say_json(&serde_json::json!({"can_run_jobs": can_run, "checks": checks}))?;
+    } else {
+        let mut rows = Vec::new();
+        for (index, check) in checks.iter().enumerate() {
+            let (word, colour) = match check.status {
+                Status::Ok => ("ok", Colour::Green),
+                Status::Limited => ("limited", Colour::Yellow),
+                Status::Failed => ("failed", Colour::Red),
+            };
+            let cell = |text: &str| (plain(text).to_string(), None);
+            rows.push(vec![cell(&check.name), (word.into(), Some(colour)), cell(&check.detail)]);
+            // Checks in a row often share one cure.
+            let is_repeated = checks.get(index + 1).is_some_and(|next| next.cure == check.cure);
+            if let Some(cure) = check.cure.as_ref().filter(|_| !is_repeated) {
+                rows.push(vec![cell(""), cell("cure:"), cell(cure)]);
+            }
+        }
+        say(output::table(&rows))?;
+    }
+    Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,113 @@
+//! `jobpen events`.
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Sender};
+
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+
+use super::jobs::Jobs;
+use super::output::{local_time, say, say_json};
+use crate::api::{self, CallError};
+use crate::error::{Context, Result};
+use crate::job::{Event, JobId, plain};
+use crate::spool::Runs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id or a name; without one, the events of all jobs
+    job: Option<String>,
+    /// Go on as events happen, until the job has finished
+    #[arg(long, short)]
+    follow: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+type News = Sender<Result<Vec<Event>>>;
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let print = |event: &Event| match args.json {
+        true => say_json(event),
+        false => {
+            let Event { time, job, event, reason, .. } = event;
+            say(format!("{}  {:<5} {event:<12} {}", local_time(*time), job.to_string(), plain(reason)))
+        }
+    };
+    let mut jobs = Jobs::open()?;
+    match &args.job {
+        Some(job) => jobs.resolve(job).and_then(|id| jobs.events(id, args.follow, print))?,
+        None => of_all_jobs(jobs, args.follow, print)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()>) -> Result<()> {
+    // Watch first, so that nothing falls between what has happened and what follows.
+    let watch = follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs)))).transpose()?;
+    let mut past: Vec<Event> = jobs.all_kept(true)?.into_iter().flat_map(|kept| kept.replay.events).collect();
+    if let Some(agent) = jobs.agent() {
+        agent.send("Events", api::Events { job: None, follow: Some(follow) }, true)?;
+        past.extend(agent.next::<Vec<Event>>()?.0);
+    }
+    past.sort_by_key(|event| (event.time, event.job, event.seq));
+
+    let (news, arrivals) = mpsc::channel();
+    if let Some((inotify, runs)) = watch {
+        let of_agent = news.clone();
+        std::thread::spawn(move || of_agent.send(follow_agent(jobs, &of_agent).map(|()| Vec::new())));
+        std::thread::spawn(move || news.send(follow_runs(&inotify, &runs, &news).map(|()| Vec::new())));
+    } else {
+        drop(news);
+    }
+    let mut seen: HashMap<JobId, u64> = HashMap::new();
+    for events in [Ok(past)].into_iter().chain(arrivals) {
+        for event in events? {
+            if seen.get(&event.job).is_none_or(|seq| event.seq > *seq) {
+                seen.insert(event.job, event.seq);
+                print(&event)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn watch(runs: &Runs) -> Result<Inotify> {
+    let inotify = Inotify::init(InitFlags::IN_CLOEXEC)
+        .and_then(|inotify| inotify.add_watch(runs.dir(), AddWatchFlags::IN_MODIFY).map(|_| inotify));
+    inotify.context(|| "cannot watch for jobs of `jobpen run`")
+}
+
+fn follow_runs(inotify: &Inotify, runs: &Runs, news: &News) -> Result<()> {
+    loop {
+        for change in inotify.read_events().context(|| "cannot watch for jobs of `jobpen run`")? {
+            let name = change.name.unwrap_or_default();
+            let id = name.to_str().and_then(|name| name.strip_suffix(".spool")?.parse().ok());
+            if let Some(replay) = id.map(|id| runs.spool(id).replay()).transpose()?.flatten()
+                && news.send(Ok(replay.events)).is_err()
+            {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn follow_agent(mut jobs: Jobs, news: &News) -> Result<()> {
+    while let Some(agent) = jobs.agent() {
+        match agent.next::<Vec<Event>>() {
+            Ok((events, _)) => {
+                if news.send(Ok(events)).is_err() {
+                    break;
+                }
+            }
+            Err(CallError::Gone) => {
+                jobs.reconnect()?;
+                let again = api::Events { job: None, follow: Some(true) };
+                jobs.agent().map(|agent| agent.send("Events", again, true)).transpose()?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! One way to reach every job, whether `run` or the agent started it.
+
+use nix::unistd::geteuid;
+
+use super::output::note;
+use crate::api::{self, CallError, Client, Fault};
+use crate::error::{Error, Result, fail};
+use crate::job::{Deed, Event, Holder, JobId, Record, Span, plain};
+use crate::keeper::protocol::Request;
+use crate::lifecycle::Refusal;
+use crate::run::{self, Kept};
+use crate::spool::{AgentSpools, Runs};
+use crate::{clock, users};
+
+/// How long a command that was cut off waits for the agent to come back.
+const AGENT_RESTART: Span = Span::from_secs(60);
+const RECONNECT_EVERY: Span = Span::from_millis(50);
+
+pub struct Jobs {
+    runs: Vec<Runs>,
+    agent: Option<Client>,
+}
+
+fn on(job: impl ToString) -> api::OnJob {
+    api::OnJob { job: job.to_string(), ..api::OnJob::default() }
+}
+
+fn is_settled(record: &Record) -> bool {
+    record.is_finished() || record.stuck
+}
+
+impl Jobs {
+    pub fn open() -> Result<Self> {
+        if let Err(error) = run::sweep() {
+            note(error);
+        }
+        Ok(Self { runs: Runs::readable()?, agent: Client::find()? })
+    }
+
+    pub fn runs(&self) -> &[Runs] {
+        &self.runs
+    }
+
+    pub fn agent(&mut self) -> Option<&mut Client> {
+        self.agent.as_mut()
+    }
+
+    /// The job, if it is to be reached through its keeper. While the agent is down, its own user
+    /// reaches its running jobs that way too.
+    fn kept(&self, id: JobId) -> Result<Option<Kept>> {
+        if matches!(id, JobId::Agent(_)) && self.agent.is_some() {
+            return Ok(None);
+        }
+        let own = geteuid().as_raw();
+        let spools: Vec<_> = match id {
+            JobId::Run(_) => self.runs.iter().map(|runs| (runs.spool(id), runs.uid == own)).collect(),
+            JobId::Agent(_) => {
+                let spools = AgentSpools::readable()?.into_iter().filter(|(job, _)| *job == id);
+                spools.map(|(_, spool)| (spool, true)).collect()
+            }
+        };
+        match spools.into_iter().find_map(|(spool, is_own)| Kept::open(spool, is_own).transpose()) {
+            Some(kept) => kept.map(Some),
+            None if matches!(id, JobId::Run(_)) => fail!("there is no job {id}; see `jobpen list --all`"),
+            None => Ok(None),
+        }
+    }
+
+    /// Every job with a spool that the caller may read. One that cannot be read is noted.
+    pub fn all_kept(&self, finished_too: bool) -> Result<Vec<Kept>> {
+        let mut spools = Vec::new();
+        for runs in &self.runs {
+            let is_own = runs.uid == geteuid().as_raw();
+            let found = runs.ids()?.into_iter().map(|id| (runs.spool(id), is_own));
+            spools.extend(found.filter(|(spool, _)| finished_too || spool.socket().exists()));
+        }
+        if self.agent.is_none() {
+            spools.extend(AgentSpools::readable()?.into_iter().map(|(_, spool)| (spool, true)));
+        }
+        let open = |(spool, is_own)| Kept::open(spool, is_own).map_err(note).ok()?.map(Kept::detached);
+        Ok(spools.into_iter().filter_map(open).collect())
+    }
+
+    fn agent_for(&mut self, id: JobId) -> Result<&mut Client> {
+        match &mut self.agent {
+            Some(agent) => Ok(agent),
+            None => fail!("no agent is running, so job {id} is unknown; ids of `jobpen run` begin with r"),
+        }
+    }
+
+    /// An id, or the caller's newest job of that name.
+    pub fn resolve(&mut self, text: &str) -> Result<JobId> {
+        if let Ok(id) = text.parse() {
+            return Ok(id);
+        }
+        let mut named: Vec<_> = (self.all_kept(true)?.iter().map(|kept| &kept.replay.header.job))
+            .filter(|job| job.spec.name.as_ref().is_some_and(|name| name.as_str() == text))
+            .map(|job| (job.submitted_at, job.id))
+            .collect();
+        match self.agent.as_mut().map(|agent| agent.call::<Record>("Show", on(text))) {
+            Some(Ok(record)) => named.push((record.submitted_at, record.id)),
+            None | Some(Err(CallError::Fault(Fault::NoSuchJob, _))) => {}
+            Some(Err(error)) => return Err(error.into()),
+        }
+        match named.into_iter().max() {
+            Some((_, id)) => Ok(id),
+            None => fail!("you have no job named '{}'; see `jobpen list --all`", plain(text)),
+        }
+    }
+
+    /// Oldest first.
+    pub fn list(&mut self, finished_too: bool) -> Result<Vec<Record>> {
+        let mut records: Vec<Record> = self.all_kept(finished_too)?.iter().map(Kept::record).collect();
+        records.retain(|record| finished_too || !record.is_finished());
+        if let Some(agent) = &mut self.agent {
+            agent.send("List", api::List { all: Some(finished_too) }, true)?;
+            loop {
+                let (page, continues) = agent.next::<Vec<Record>>()?;
+                records.extend(page);
+                if !continues {
+                    break;
+                }
+            }
+        }
+        records.sort_by_key(|record| (record.submitted_at, record.id));
+        Ok(records)
+    }
+
+    pub fn show(&mut self, id: JobId) -> Result<Record> {
+        match self.kept(id)? {
+            Some(kept) => Ok(kept.record()),
+            None => Ok(self.agent_for(id)?.call("Show", on(id))?),
+        }
+    }
+
+    /// Calls the agent again after a restart. Only for calls that are harmless to repeat.
+    fn across_restarts<T>(&mut self, id: JobId, mut call: impl FnMut(&mut Client) -> Result<T, CallError>) -> Result<T> {
+        loop {
+            match call(self.agent_for(id)?) {
+                Err(CallError::Gone) => self.reconnect()?,
+                other => return other.map_err(Error::from),
+            }
+        }
+    }
+
+    pub fn reconnect(&mut self) -> Result<()> {
+        let give_up = clock::now() + AGENT_RESTART;
+        while clock::now() < give_up {
+            std::thread::sleep(RECONNECT_EVERY.duration());
+            self.agent = Client::find()?;
+            if self.agent.is_some() {
+                return Ok(());
+            }
+        }
+        fail!("the agent went away, and did not come back within {AGENT_RESTART}; its jobs run on")
+    }
+
+    /// Returns when the job has finished, or is stuck.
+    pub fn wait(&mut self, id: JobId) -> Result<Record> {
+        let Some(mut kept) = self.kept(id)? else {
+            return self.across_restarts(id, |agent| agent.call("Wait", on(id)));
+        };
+        while !is_settled(&kept.record()) {
+            kept.await_change()?;
+        }
+        Ok(kept.record())
+    }
+
+    /// Gives each of a job's events to `each`; with `follow`, until the job has finished.
+    pub fn events(&mut self, id: JobId, follow: bool, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+        let mut seen = 0;
+        let mut offer = |events: &[Event]| {
+            let before = seen;
+            seen = events.last().map_or(before, |event| event.seq.max(before));
+            events.iter().filter(|event| event.seq > before).try_for_each(&mut each)
+        };
+        if let Some(mut kept) = self.kept(id)? {
+            offer(&kept.replay.events)?;
+            while follow && !kept.replay.state.is_finished() {
+                kept.await_change()?;
+                offer(&kept.replay.events)?;
+            }
+            return Ok(());
+        }
+        self.across_restarts(id, |agent| {
+            agent.send("Events", api::Events { job: Some(id.to_string()), follow: Some(follow) }, true)?;
+            loop {
+                let (events, continues) = agent.next::<Vec<Event>>()?;
+                let offered = offer(&events);
+                if !continues || offered.is_err() {
+                    return Ok(offered);
+                }
+            }
+        })?
+    }
+
+    /// Does not wait for a killed job to be gone; [`Self::wait`] does.
+    pub fn act(&mut self, id: JobId, deed: Deed) -> Result<Record> {
+        let Some(mut kept) = self.kept(id)? else {
+            let (method, parameters) = match deed {
+                Deed::Suspend { reclaim } => ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on(id) }),
+                Deed::Continue => ("Continue", on(id)),
+                Deed::Vacate => ("Vacate", on(id)),
+                Deed::Kill => ("Kill", api::OnJob { wait: Some(false), ..on(id) }),
+                Deed::Signal(signal) => ("Signal", api::OnJob { signal: Some(signal), ..on(id) }),
+            };
+            return Ok(self.agent_for(id)?.call(method, parameters)?);
+        };
+        let actor = geteuid().as_raw();
+        let holder = Holder::of(actor, kept.replay.header.job.owner.uid);
+        for request in Request::for_deed(deed, &users::name_of(actor), holder) {
+            if !kept.call(&request)? && deed.needs_processes() {
+                fail!("{}", Refusal::Finished);
+            }
+        }
+        Ok(kept.record())
+    }
+}

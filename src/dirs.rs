@@ -1,0 +1,110 @@
+//! Where sockets, spools, history and configuration live.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
+
+use crate::error::{Context, Result, fail};
+use crate::job::plain;
+
+pub const SYSTEM_RUNTIME: &str = "/run/jobpen";
+pub const AGENT_SOCKET: &str = "agent.sock";
+
+/// A variable's value as an absolute path. An empty one counts as unset.
+pub fn from_env(name: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(name)?).ok()
+}
+
+pub fn runtime_is_named() -> bool {
+    from_env("JOBPEN_RUNTIME_DIR").is_some()
+}
+
+/// `su` leaves another user's `XDG_RUNTIME_DIR` behind, and a logout leaves a missing one.
+pub fn user_runtime() -> Option<PathBuf> {
+    let is_ours = |dir: &PathBuf| dir.metadata().is_ok_and(|meta| meta.uid() == geteuid().as_raw());
+    from_env("XDG_RUNTIME_DIR").filter(is_ours)
+}
+
+/// The directory for sockets and spools. It may not exist yet.
+pub fn runtime() -> Result<PathBuf> {
+    if let Some(named) = from_env("JOBPEN_RUNTIME_DIR") {
+        return Ok(named);
+    }
+    if geteuid().is_root() {
+        return Ok(SYSTEM_RUNTIME.into());
+    }
+    if let Some(dir) = user_runtime() {
+        return Ok(dir.join("jobpen"));
+    }
+    let shared = temporary().join(format!("jobpen-{}", geteuid()));
+    make_private(&shared).map(|()| shared)
+}
+
+pub fn temporary() -> PathBuf {
+    from_env("TMPDIR").filter(|dir| dir.is_dir()).unwrap_or_else(|| "/tmp".into())
+}
+
+pub fn state() -> Result<PathBuf> {
+    if let Some(named) = from_env("JOBPEN_STATE_DIR") {
+        return Ok(named);
+    }
+    if geteuid().is_root() {
+        return Ok("/var/lib/jobpen".into());
+    }
+    match from_env("XDG_STATE_HOME").or_else(|| Some(from_env("HOME")?.join(".local/state"))) {
+        Some(base) => Ok(base.join("jobpen")),
+        None => fail!("HOME is not set; name a directory for the history in JOBPEN_STATE_DIR"),
+    }
+}
+
+pub fn make(dir: &Path, mode: u32) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(mode).create(dir);
+    made.context(|| format!("cannot create {}", plain(dir.display())))
+}
+
+/// Makes a directory for this user alone, or checks that the one there is such.
+pub fn make_private(dir: &Path) -> Result<()> {
+    let meta = match dir.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            // Other users must be able to reach an agent's socket beside it.
+            dir.parent().map_or(Ok(()), |parent| make(parent, 0o755))?;
+            make(dir, 0o700)?;
+            dir.symlink_metadata()
+        }
+        found => found,
+    };
+    let shown = plain(dir.display());
+    let meta = meta.context(|| format!("cannot use {shown}"))?;
+    if !meta.is_dir() || meta.uid() != geteuid().as_raw() || meta.mode() & 0o022 != 0 {
+        fail!(
+            "{shown} must be a directory that only user {} can write to; remove it, or set \
+             JOBPEN_RUNTIME_DIR to a directory of your own",
+            geteuid()
+        );
+    }
+    Ok(())
+}
+
+/// Calls `bind` or `connect` with a name for `path` that fits in a socket address.
+pub fn with_socket_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(dir), Some(name)) if path.as_os_str().len() >= 108 => {
+            let flags = nix::fcntl::OFlag::O_PATH | nix::fcntl::OFlag::O_CLOEXEC;
+            let dir = nix::fcntl::open(dir, flags, nix::sys::stat::Mode::empty())?;
+            call(&Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+        }
+        _ => call(path),
+    }
+}
+
+/// Removes a file that may be gone already.
+pub fn remove_file(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.context(|| format!("cannot remove {}", plain(path.display()))),
+    }
+}

@@ -1,0 +1,258 @@
+//! How a keeper comes by its job: by starting it, or from the spool of a keeper that died.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{chdir, dup2_stdin, dup2_stdout, getpid};
+use serde::{Deserialize, Serialize};
+
+use super::child::{Child, Manner};
+use super::journal::Journal;
+use super::main_process::MainProcess;
+use super::peers::{PeerId, Peers};
+use super::pen::{Pen, Place};
+use super::{Keeper, Parting, private_tmp};
+use crate::cgroup::CgroupRef;
+use crate::error::{Context, Result, fail};
+use crate::job::{
+    Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, StartFailure, StartStep, set_variable,
+};
+use crate::lifecycle::{Input, Lifecycle};
+use crate::spool::{self, Header, Job, MainId, Spool, State, VERSION, Writer};
+use crate::sys::{descriptors, process};
+use crate::users::Identity;
+use crate::{clock, dirs};
+
+/// All that it takes to start a job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub job: Job,
+    pub place: Place,
+    pub environment: Vec<OsText>,
+    /// Whom to become, if not the keeper's own user.
+    pub identity: Option<Identity>,
+    /// Limits that the user did not ask for, and that the node may be unable to enforce.
+    pub default_limits: Limits,
+    /// Where a private `TMPDIR` goes.
+    pub temporary: OsText,
+    /// How many events the job has had.
+    pub seq: u64,
+    /// Whether the keeper's first peer watches for crashes.
+    pub is_watched: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Resumption {
+    /// How the main process ended, if it has been reaped since.
+    pub main_exit: Option<Exit>,
+    /// Whether the job is to stop, as nobody is left to look after it.
+    pub must_vacate: bool,
+    /// Whether the first peer inherited the main process, and will say how it ends.
+    pub has_reaper: bool,
+}
+
+/// A keeper's spool, locked, and its connection to whoever started it.
+pub struct Post<'a> {
+    pub spool: &'a Spool,
+    pub writer: &'a mut Writer,
+    pub first_peer: Option<UnixStream>,
+}
+
+impl<'a> Keeper<'a> {
+    fn new(header: Header, mut state: State, pen: Option<Pen>, post: Post<'a>) -> Result<Self> {
+        let what = || "cannot set up the keeper";
+        let every = SigSet::all();
+        every.thread_block().context(what)?;
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        state.keeper_pid = Some(getpid().as_raw());
+        Ok(Self {
+            signals: SignalFd::with_flags(&every, flags).context(what)?,
+            journal: Journal::new(header.job.id, state, post.writer),
+            peers: Peers::new(post.first_peer).context(what)?,
+            header,
+            spool: post.spool,
+            pen,
+            facts: Default::default(),
+            recheck_until: Default::default(),
+            main: MainProcess::Gone,
+            signalling: Default::default(),
+            gauges: Default::default(),
+            waiters: Vec::new(),
+            watcher: None,
+            ending: Default::default(),
+        })
+    }
+
+    fn listen(&mut self) -> Result<()> {
+        let socket = self.spool.socket();
+        let bind = || dirs::with_socket_path(&socket, |path| UnixListener::bind(path));
+        let listener = match bind() {
+            Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
+                dirs::remove_file(&socket)?;
+                bind()
+            }
+            bound => bound,
+        };
+        let listening = listener.and_then(|listener| self.peers.listen(listener));
+        listening.context(|| format!("cannot make a socket beside {}", self.spool))
+    }
+
+    fn spawn(&mut self, launch: Launch, manner: &Manner) -> Result<()> {
+        let Launch { mut environment, identity, .. } = launch;
+        let Some(Pen { cgroup, .. }) = &self.pen else { fail!("the job has no cgroup") };
+        let job = &self.header.job;
+        set_variable(&mut environment, "JOBPEN_JOB_ID", Some(job.id.to_string().as_bytes()));
+        set_variable(&mut environment, "JOBPEN_CGROUP_PARENT", None);
+        if let Some(tmp) = &self.header.private_tmp {
+            set_variable(&mut environment, "TMPDIR", Some(tmp.path.bytes()));
+        }
+        prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
+        let (ours, report) = UnixStream::pair().context(|| "cannot make a socket pair")?;
+        let identity = identity.as_ref();
+        let child = Child { job, environment: &environment, identity, manner, cgroup, report: &report };
+        self.journal.state.life = Lifecycle::new(clock::now());
+        let pid = match process::fork_into(cgroup.as_fd(), |is_in| child.become_job(is_in)) {
+            Err(Errno::EACCES | Errno::ENOENT) => fail!(
+                "cannot start a process in {cgroup}: that takes the right to write cgroup.procs \
+                 in a cgroup above both it and jobpen; start jobpen inside the delegated tree"
+            ),
+            Err(Errno::EOPNOTSUPP | Errno::EBUSY) => fail!(
+                "cannot start a process in {cgroup}: its parent is threaded, or has controllers \
+                 and processes at once; name another with --cgroup-parent"
+            ),
+            pid => pid.context(|| format!("cannot start a process in {cgroup}"))?,
+        };
+        self.journal.state.main = Some(MainId { pid: pid.as_raw(), born_by: clock::since_boot() });
+        self.main = MainProcess::Child { pid, report: Some(ours) };
+        Ok(())
+    }
+
+    /// Lets go of the caller's pipes and directory, so that only the job keeps them in use.
+    fn let_go(&mut self) {
+        let released = release_streams().and(chdir("/").context(|| "cannot leave the directory"));
+        self.tolerate(released);
+    }
+}
+
+/// Closes all that this process inherited but standard error.
+pub fn release_streams() -> Result<()> {
+    let release = || -> std::io::Result<()> {
+        drop(descriptors::take_inherited()?);
+        let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+        Ok(dup2_stdin(&null).and(dup2_stdout(&null))?)
+    };
+    release().context(|| "cannot close the job's descriptors")
+}
+
+/// Makes all that the job needs. Whatever was made is in `header`, even after a failure.
+fn prepare(launch: &Launch, header: &mut Header, pen: &mut Option<Pen>) -> Result<()> {
+    pen.insert(Pen::build(&launch.place, header)?).limit(header, &launch.default_limits)?;
+    if header.job.spec.private_tmp {
+        let tmp = private_tmp::create(launch.temporary.path(), header.job.id, launch.identity.as_ref());
+        header.private_tmp = Some(tmp?);
+    }
+    Ok(())
+}
+
+/// Starts a job, and keeps it to its end.
+pub fn start(launch: Launch, manner: &Manner, post: Post) -> Result<Parting> {
+    let mut header = Header {
+        version: VERSION,
+        job: launch.job.clone(),
+        boot_id: clock::boot_id()?,
+        cgroup: None,
+        keeper_cgroup: None,
+        limits: Default::default(),
+        oom_counts: Default::default(),
+        private_tmp: None,
+    };
+    let mut pen = None;
+    let prepared = prepare(&launch, &mut header, &mut pen);
+    // No process starts unless its spool says where: a keeper that dies can then be replaced.
+    let noted = post.writer.append(&spool::line(&header));
+    let noted = noted.context(|| format!("cannot write {}", post.spool));
+    let state = State {
+        life: Lifecycle::new(clock::now()),
+        seq: launch.seq,
+        coverage: if launch.is_watched { Coverage::Full } else { Coverage::Partial },
+        ..State::default()
+    };
+    let mut keeper = Keeper::new(header, state, pen, post)?;
+    keeper.watcher = launch.is_watched.then_some(PeerId::FIRST);
+    if keeper.is_of_run() {
+        keeper.journal.report(EventKind::Submitted, "given to `jobpen run`");
+    }
+    keeper.peers.send(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
+    let spawned = prepared.and(noted).and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(launch, manner));
+    if let Err(error) = spawned {
+        keeper.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));
+        keeper.feed(Input::MainExited(None));
+    }
+    keeper.publish();
+    if matches!(manner, Manner::Transparent(_)) {
+        keeper.let_go();
+    }
+    keeper.run()
+}
+
+/// Takes over from a keeper that died, and keeps its job to the end.
+pub fn resume(resumption: &Resumption, post: Post) -> Result<Parting> {
+    let Some(replay) = post.spool.replay()? else { fail!("the job never started") };
+    let (header, mut state) = (replay.header, replay.state);
+    if state.is_finished() {
+        return Ok(Parting { header, state, is_attended: post.first_peer.is_some() });
+    }
+    post.writer.distrust_end();
+    let is_this_boot = header.boot_id == clock::boot_id()?;
+    let open = |cgroup: &Option<CgroupRef>| match cgroup {
+        Some(cgroup) if is_this_boot => cgroup.open(),
+        _ => Ok(None),
+    };
+    let (pen, seat) = (open(&header.cgroup)?.map(Pen::new).transpose()?, open(&header.keeper_cgroup)?);
+    if state.keeper_pid.is_none() {
+        state.life = Lifecycle::new(clock::now());
+    }
+    state.coverage = Coverage::Partial;
+    let main = state.main.filter(|_| is_this_boot);
+    let mut keeper = Keeper::new(header, state, pen, post)?;
+    let listening = keeper.listen();
+    keeper.tolerate(listening);
+    keeper.let_go();
+    if let Some(seat) = seat.filter(|_| !keeper.is_of_run()) {
+        keeper.tolerate(seat.join());
+    }
+    keeper.journal.warn(match is_this_boot {
+        true => "the job's keeper died, and another took over",
+        false => "the machine was restarted while the job ran",
+    });
+    keeper.restore(main, resumption);
+    keeper.run()
+}
+
+impl Keeper<'_> {
+    fn restore(&mut self, main: Option<MainId>, resumption: &Resumption) {
+        self.look();
+        if self.life().main_is_alive() {
+            self.main = MainProcess::adopt(main, resumption.has_reaper, clock::now());
+            // The word of a child that failed to start went to the keeper that died.
+            if main.is_some() || self.facts.populated {
+                self.feed(Input::Started);
+            }
+            if let Some(exit) = resumption.main_exit {
+                self.main_exited(Some(exit));
+            }
+        }
+        match (self.life().phase(), self.life().unsent_signal(&self.header.job.rules)) {
+            (Phase::Killing, _) => self.start_killing(),
+            (_, Some(signal)) => self.queue_step(signal),
+            (_, None) => self.apply_holds(),
+        }
+        if resumption.must_vacate && (self.facts.populated || self.main.pid().is_some()) {
+            self.vacate(Cause::KeeperDied, "the job's keeper died".into());
+        }
+    }
+}

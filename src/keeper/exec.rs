@@ -1,0 +1,107 @@
+//! Runs the command as a shell would find it, or says exactly what is missing.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::unistd::execve;
+
+use crate::job::{OsText, StartFailure, StartStep, plain, variable};
+
+const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+
+fn c_strings(texts: &[OsText]) -> Option<Vec<CString>> {
+    texts.iter().map(|text| CString::new(text.bytes()).ok()).collect()
+}
+
+fn path_of(file: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(file.to_bytes()))
+}
+
+fn first_bytes(file: &CStr) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path_of(file)).and_then(|file| file.take(256).read_to_end(&mut bytes));
+    read.map(|_| bytes).unwrap_or_default()
+}
+
+fn attempt(file: &CStr, arguments: &[CString], environment: &[CString]) -> Errno {
+    let Err(errno) = execve(file, arguments, environment);
+    if errno != Errno::ENOEXEC || first_bytes(file).contains(&0) {
+        return errno;
+    }
+    // Text with no `#!` line is a shell script.
+    let rest = arguments.iter().skip(1).map(CString::as_c_str);
+    let arguments: Vec<&CStr> = [c"/bin/sh", file].into_iter().chain(rest).collect();
+    let Err(errno) = execve(c"/bin/sh", &arguments, environment);
+    errno
+}
+
+/// Returns only on failure.
+pub fn exec(command: &[OsText], environment: &[OsText]) -> StartFailure {
+    let (Some(arguments), Some(variables), Some(program)) =
+        (c_strings(command), c_strings(environment), command.first())
+    else {
+        let message = "the command is empty, or holds a NUL byte".into();
+        return StartFailure { step: StartStep::CannotRun, message };
+    };
+    if program.bytes().contains(&b'/') {
+        return explain(&arguments[0], attempt(&arguments[0], &arguments, &variables));
+    }
+    let mut nearest = None;
+    let path = variable(environment, "PATH").unwrap_or(DEFAULT_PATH);
+    for dir in path.split(|byte| *byte == b':').filter(|_| !program.bytes().is_empty()) {
+        let dir = if dir.is_empty() { b"." } else { dir };
+        let Ok(file) = CString::new([dir, b"/", program.bytes()].concat()) else { continue };
+        let errno = attempt(&file, &arguments, &variables);
+        if nearest.is_none() && path_of(&file).is_file() {
+            nearest = Some(explain(&file, errno));
+        }
+    }
+    nearest.unwrap_or_else(|| {
+        let shown = plain(program);
+        let hint = match program.path().is_file() {
+            true => format!("; for the file in this directory, write ./{shown}"),
+            false if program.bytes().contains(&b' ') => {
+                "; give each argument as a word of its own, or use sh -c '...'".into()
+            }
+            false => String::new(),
+        };
+        let message = format!("the command '{shown}' was not found in PATH{hint}");
+        StartFailure { step: StartStep::NotFound, message }
+    })
+}
+
+fn explain(file: &CStr, errno: Errno) -> StartFailure {
+    let path = path_of(file);
+    let shown = plain(OsText::from(path));
+    let why = match errno {
+        Errno::ENOENT if path.exists() => missing_interpreter(&first_bytes(file)),
+        Errno::ENOENT if path.is_symlink() => "it is a link to a file that does not exist".into(),
+        Errno::ENOENT => "there is no such file".into(),
+        Errno::EACCES if path.is_dir() => "it is a directory".into(),
+        Errno::EACCES if path.is_file() => {
+            format!("permission denied; try `chmod +x {shown}`, and check for a noexec mount")
+        }
+        Errno::ENOEXEC => "it is not a program for this machine".into(),
+        other => other.desc().to_lowercase(),
+    };
+    let step = if errno == Errno::ENOENT { StartStep::NotFound } else { StartStep::CannotRun };
+    StartFailure { step, message: format!("cannot run {shown}: {why}") }
+}
+
+fn missing_interpreter(start: &[u8]) -> String {
+    let Some(line) = start.strip_prefix(b"#!").and_then(|rest| rest.split(|b| *b == b'\n').next()) else {
+        return "the loader that it was linked for is missing; was it built for another system?".into();
+    };
+    let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty());
+    let interpreter = plain(OsText::from(word.unwrap_or_default().to_vec()));
+    match line.ends_with(b"\r") {
+        true => format!(
+            "its interpreter '{interpreter}' does not exist, as the script was saved with Windows \
+             (CRLF) line endings; convert it with dos2unix"
+        ),
+        false => format!("its interpreter {interpreter}, named on its first line, does not exist"),
+    }
+}

@@ -1,0 +1,163 @@
+//! The keeper's connections. None of them can make it wait.
+
+use std::io::{ErrorKind, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
+use nix::unistd::geteuid;
+
+use super::protocol::{Call, Message};
+use crate::spool;
+
+const MAX_PEERS: usize = 256;
+/// A peer that is this far behind misses entries; the spool has them.
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+const MAX_CALL_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PeerId(u64);
+
+impl PeerId {
+    /// Whoever started this keeper.
+    pub const FIRST: Self = Self(0);
+}
+
+pub enum News {
+    Call(PeerId, Call),
+    Left(PeerId),
+}
+
+struct Peer {
+    id: PeerId,
+    stream: UnixStream,
+    unread: Vec<u8>,
+    unsent: Vec<u8>,
+}
+
+impl Peer {
+    fn send(&mut self, bytes: &[u8]) {
+        self.unsent.extend(bytes);
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        match send(self.stream.as_raw_fd(), &self.unsent, flags) {
+            Ok(sent) => drop(self.unsent.drain(..sent)),
+            Err(Errno::EAGAIN) => {}
+            // It has gone, which the next read shows.
+            Err(_) => self.unsent.clear(),
+        }
+    }
+
+    /// Gives `false` once the peer has gone.
+    fn receive(&mut self, news: &mut Vec<News>) -> bool {
+        let mut buffer = [0; 2048];
+        match self.stream.read(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
+            Ok(0) | Err(_) => return false,
+            Ok(length) => self.unread.extend(&buffer[..length]),
+        }
+        while let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
+            let line: Vec<u8> = self.unread.drain(..=end).collect();
+            match serde_json::from_slice(&line) {
+                Ok(call) => news.push(News::Call(self.id, call)),
+                Err(error) => self.refuse(&line, &error),
+            }
+        }
+        self.unread.len() <= MAX_CALL_BYTES
+    }
+
+    fn refuse(&mut self, line: &[u8], error: &serde_json::Error) {
+        #[derive(serde::Deserialize)]
+        struct Numbered {
+            id: u64,
+        }
+        let id = serde_json::from_slice(line).map_or(0, |call: Numbered| call.id);
+        let error = Some(format!("its keeper does not understand this request: {error}"));
+        self.send(&spool::line(&Message::Reply { id, error }));
+    }
+}
+
+pub struct Peers {
+    listener: Option<UnixListener>,
+    peers: Vec<Peer>,
+    last_id: u64,
+}
+
+impl Peers {
+    pub fn new(first: Option<UnixStream>) -> std::io::Result<Self> {
+        let mut peers = Self { listener: None, peers: Vec::new(), last_id: 0 };
+        first.map_or(Ok(()), |stream| peers.add(PeerId::FIRST, stream))?;
+        Ok(peers)
+    }
+
+    pub fn listen(&mut self, listener: UnixListener) -> std::io::Result<()> {
+        listener.set_nonblocking(true).map(|()| self.listener = Some(listener))
+    }
+
+    fn add(&mut self, id: PeerId, stream: UnixStream) -> std::io::Result<()> {
+        stream.set_nonblocking(true)?;
+        self.peers.push(Peer { id, stream, unread: Vec::new(), unsent: Vec::new() });
+        Ok(())
+    }
+
+    pub fn has(&self, id: PeerId) -> bool {
+        self.peers.iter().any(|peer| peer.id == id)
+    }
+
+    /// One for each peer, then the listener's. [`Self::serve`] takes their results in that order.
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let peers = self.peers.iter().map(|peer| {
+            let mut flags = PollFlags::POLLIN;
+            flags.set(PollFlags::POLLOUT, !peer.unsent.is_empty());
+            PollFd::new(peer.stream.as_fd(), flags)
+        });
+        peers.chain(self.listener.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)))
+    }
+
+    pub fn serve(&mut self, ready: &[bool], greeting: impl FnOnce() -> Vec<u8>) -> Vec<News> {
+        let (mut news, mut ready) = (Vec::new(), ready.iter().copied());
+        self.peers.retain_mut(|peer| {
+            if ready.next() != Some(true) {
+                return true;
+            }
+            if !peer.unsent.is_empty() {
+                peer.send(&[]);
+            }
+            let stays = peer.receive(&mut news);
+            news.extend((!stays).then_some(News::Left(peer.id)));
+            stays
+        });
+        if ready.next() == Some(true)
+            && let Some(id) = self.accept()
+        {
+            self.send_line(id, &greeting());
+        }
+        news
+    }
+
+    /// A connection that is refused or fails is closed, which its maker reports.
+    fn accept(&mut self) -> Option<PeerId> {
+        let (stream, _) = self.listener.as_ref()?.accept().ok()?;
+        let uid = getsockopt(&stream, sockopt::PeerCredentials).ok()?.uid();
+        if (uid != 0 && uid != geteuid().as_raw()) || self.peers.len() >= MAX_PEERS {
+            return None;
+        }
+        self.last_id += 1;
+        let id = PeerId(self.last_id);
+        self.add(id, stream).ok().map(|()| id)
+    }
+
+    fn send_line(&mut self, id: PeerId, line: &[u8]) {
+        self.peers.iter_mut().filter(|peer| peer.id == id).for_each(|peer| peer.send(line));
+    }
+
+    pub fn send(&mut self, id: PeerId, message: &Message) {
+        self.send_line(id, &spool::line(message));
+    }
+
+    pub fn broadcast(&mut self, line: &[u8]) {
+        let keeping_up = self.peers.iter_mut().filter(|peer| peer.unsent.len() < MAX_UNSENT_BYTES);
+        keeping_up.for_each(|peer| peer.send(line));
+    }
+}

@@ -1,0 +1,107 @@
+//! A job's own `TMPDIR`. Root removes what a user filled, so no link is followed and no mount is
+//! crossed.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat};
+use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, geteuid, mkdtemp, unlinkat};
+
+use crate::error::{Context, Result, fail};
+use crate::job::{JobId, plain};
+use crate::spool::PrivateTmp;
+use crate::users::Identity;
+
+const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
+/// Anything deeper is moved to the top first, so that depth costs no stack and no descriptors.
+const MAX_DEPTH: usize = 32;
+
+pub fn create(base: &Path, id: JobId, owner: Option<&Identity>) -> Result<PrivateTmp> {
+    let make = || -> nix::Result<PrivateTmp> {
+        let path = mkdtemp(&base.join(format!("jobpen-{id}-XXXXXX")))?;
+        let dir = openat(AT_FDCWD, &path, DIRECTORY, Mode::empty())?;
+        if let Some(owner) = owner {
+            fchown(&dir, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
+        }
+        Ok(PrivateTmp { path: path.as_path().into(), inode: fstat(&dir)?.st_ino })
+    };
+    make().context(|| format!("cannot make a private TMPDIR in {}", plain(base.display())))
+}
+
+pub fn remove(tmp: &PrivateTmp) -> Result<()> {
+    let path = tmp.path.path();
+    let what = || format!("cannot remove all of {}", plain(&tmp.path));
+    let (Some(base), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+    let name = CString::new(name.as_encoded_bytes()).context(what)?;
+    let base = std::fs::File::open(base).context(what)?;
+    let top = match enter(base.as_fd(), &name) {
+        Err(Errno::ENOENT) => return Ok(()),
+        top => top.context(what)?,
+    };
+    if fstat(&top).context(what)?.st_ino != tmp.inode {
+        fail!("{}: the job put another directory in its place", what());
+    }
+    let mut sweep = Sweep { top: top.as_fd(), lifted: 0, failure: Ok(()) };
+    loop {
+        let before = sweep.lifted;
+        sweep.empty(top.as_fd(), 0);
+        if sweep.lifted == before {
+            break;
+        }
+    }
+    sweep.failure.and(unlinkat(&base, name.as_c_str(), UnlinkatFlags::RemoveDir)).context(what)
+}
+
+fn enter(parent: BorrowedFd, name: &CStr) -> nix::Result<OwnedFd> {
+    // Root needs no permission. Anyone else can only change what is theirs.
+    if !geteuid().is_root() {
+        match fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink) {
+            Ok(()) | Err(Errno::EPERM | Errno::EOPNOTSUPP) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    let stay = ResolveFlag::RESOLVE_NO_XDEV | ResolveFlag::RESOLVE_NO_SYMLINKS;
+    openat2(parent, name, OpenHow::new().flags(DIRECTORY).resolve(stay))
+}
+
+struct Sweep<'a> {
+    top: BorrowedFd<'a>,
+    lifted: u64,
+    /// The first failure; the sweep goes on past it.
+    failure: nix::Result<()>,
+}
+
+impl Sweep<'_> {
+    fn empty(&mut self, dir: BorrowedFd, depth: usize) {
+        let emptied = Dir::openat(dir, ".", DIRECTORY, Mode::empty()).and_then(|mut listing| {
+            for entry in listing.iter() {
+                let removed = self.remove_entry(dir, entry?.file_name(), depth);
+                self.failure = self.failure.and(removed);
+            }
+            Ok(())
+        });
+        self.failure = self.failure.and(emptied);
+    }
+
+    fn remove_entry(&mut self, dir: BorrowedFd, name: &CStr, depth: usize) -> nix::Result<()> {
+        if name == c"." || name == c".." {
+            return Ok(());
+        }
+        match unlinkat(dir, name, UnlinkatFlags::NoRemoveDir) {
+            Err(Errno::EISDIR) => {}
+            Err(Errno::ENOENT) => return Ok(()),
+            other => return other,
+        }
+        let inner = enter(dir, name)?;
+        if depth >= MAX_DEPTH {
+            let lifted = format!("deep-{}", fstat(&inner)?.st_ino);
+            return renameat(dir, name, self.top, lifted.as_str()).map(|()| self.lifted += 1);
+        }
+        self.empty(inner.as_fd(), depth + 1);
+        unlinkat(dir, name, UnlinkatFlags::RemoveDir)
+    }
+}

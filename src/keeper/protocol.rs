@@ -1,0 +1,69 @@
+//! What is said on a keeper's socket: one JSON object a line. A new agent talks to the keepers of
+//! older releases, so messages and fields are only ever added.
+//!
+//! The keeper opens with an entry, which carries its version and the job's whole state, and sends
+//! every later entry to everyone who is connected.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Cause, Coverage, Deed, EventKind, Exit, Findings, Holder, Signal};
+use crate::lifecycle::Order;
+use crate::spool::{Entry, Header};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    /// Answered when the job is frozen, thawed, or has had its first signal; others at once.
+    Order(Order),
+    /// Answered when the signal has been sent.
+    Signal { signal: Signal, main_only: bool, reason: String },
+    /// Push a suspended job's memory out. Answered when that is over.
+    Reclaim,
+    /// Adds an event that only the sender knows of.
+    Note { event: EventKind, reason: String },
+    /// The sender watches this job's processes from now on.
+    Watch,
+    /// `last` answers [`Message::Drain`].
+    Findings { findings: Findings, coverage: Coverage, last: bool },
+    /// The sender reaped the main process, whose own keeper had died.
+    MainExited(Exit),
+    /// The job's last entry is safe with the sender.
+    Stored,
+}
+
+impl Request {
+    /// What to ask of a keeper, in order, when the user `who` does `deed`.
+    pub fn for_deed(deed: Deed, who: &str, holder: Holder) -> Vec<Self> {
+        let (cause, reason) = (Cause::Operator, deed.reason(who));
+        match deed {
+            Deed::Suspend { reclaim } => {
+                let hold = Self::Order(Order::Hold { holder, reason });
+                [hold].into_iter().chain(reclaim.then_some(Self::Reclaim)).collect()
+            }
+            Deed::Continue => vec![Self::Order(Order::Release { holder, reason })],
+            Deed::Vacate => vec![Self::Order(Order::Vacate { cause, reason })],
+            Deed::Kill => vec![Self::Order(Order::Kill { cause, reason })],
+            Deed::Signal(signal) => vec![Self::Signal { signal, main_only: false, reason }],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Call {
+    /// A call with no id gets no reply.
+    pub id: Option<u64>,
+    pub request: Request,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Message {
+    /// Goes to whoever starts a job, before any entry, in case the spool cannot be written.
+    Header(Box<Header>),
+    Entry(Box<Entry>),
+    Reply { id: u64, error: Option<String> },
+    /// The job has no processes left: the watcher is to send what it still has.
+    Drain,
+    /// The keeper did not take the job on: another has it, or `error` happened.
+    Declined { error: Option<String> },
+}

@@ -1,0 +1,133 @@
+//! A job as the job commands reach it with no agent: through its spool and its keeper.
+
+use std::os::fd::AsFd;
+
+use nix::sys::prctl;
+use nix::unistd::{dup2_stderr, geteuid, setsid};
+
+use crate::error::{Context, Error, Result, fail};
+use crate::job::{JobId, Record, Span};
+use crate::keeper::link::{self, Link};
+use crate::keeper::protocol::{Message, Request};
+use crate::keeper::{self, Post, Resumption};
+use crate::spool::{Replay, Runs, Spool, Writer};
+use crate::sys::{descriptors, process};
+use crate::clock;
+
+/// How long a keeper has to answer, or to appear.
+const PATIENCE: Span = Span::from_secs(10);
+const RETRY: Span = Span::from_millis(2);
+
+pub struct Kept {
+    spool: Spool,
+    /// Only the user who started a job gives it a new keeper: root does not trust another's spool.
+    is_own: bool,
+    pub replay: Replay,
+    /// `None` once the job has finished.
+    link: Option<Link>,
+}
+
+/// Gives a new keeper to each of the caller's jobs whose front and keeper are both dead.
+pub fn sweep() -> Result<()> {
+    for runs in Runs::readable()?.iter().filter(|runs| runs.uid == geteuid().as_raw()) {
+        for spool in runs.ids()?.into_iter().map(|id| runs.spool(id)) {
+            if spool.socket().exists() && spool.take_over()?.is_some() {
+                Kept::open(spool, true)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn revive(spool: &Spool, mut writer: Writer, id: JobId) -> Result<()> {
+    let keeper = process::fork(|| {
+        descriptors::close_others_in_child(&[writer.as_fd()]);
+        let null = std::fs::File::options().write(true).open("/dev/null");
+        let apart = null.is_ok_and(|null| {
+            setsid().and(dup2_stderr(null)).and(prctl::set_name(keeper::PROCESS_NAME)).is_ok()
+        });
+        let resumption = Resumption { must_vacate: matches!(id, JobId::Run(_)), ..Resumption::default() };
+        let post = Post { spool, writer: &mut writer, first_peer: None };
+        u8::from(!apart || keeper::resume(&resumption, post).is_err())
+    });
+    keeper.map(drop).context(|| format!("cannot give job {id} a new keeper"))
+}
+
+impl Kept {
+    /// Gives `None` if there is no such job, or none yet.
+    pub fn open(spool: Spool, is_own: bool) -> Result<Option<Self>> {
+        let (give_up, mut is_revived) = (clock::now() + PATIENCE, false);
+        loop {
+            let mut link = link::connect(&spool)?.map(Link::new);
+            let mut greeting = None;
+            if let Some(link) = &mut link {
+                link.set_patience(Some(PATIENCE))?;
+                greeting = link.receive()?;
+                link.set_patience(None)?;
+            }
+            // Read second, so that no event falls between the spool and the link.
+            let Some(mut replay) = spool.replay()? else { return Ok(None) };
+            let is_greeted = greeting.is_some();
+            if let Some(Message::Entry(entry)) = greeting {
+                replay.add(*entry);
+            }
+            if is_greeted || replay.state.is_finished() {
+                return Ok(Some(Self { spool, is_own, replay, link }));
+            }
+            let id = replay.header.job.id;
+            if let Some(writer) = (is_own && !is_revived).then(|| spool.take_over()).transpose()?.flatten() {
+                revive(&spool, writer, id)?;
+                is_revived = true;
+            }
+            if clock::now() > give_up {
+                fail!("job {id} has no keeper; a jobpen command of its owner gives it a new one");
+            }
+            std::thread::sleep(RETRY.duration());
+        }
+    }
+
+    pub fn record(&self) -> Record {
+        super::record_of(&self.replay.header, &self.replay.state)
+    }
+
+    /// Waits for the keeper's next message. If the keeper goes, this finds out what became of the
+    /// job, and gives `None`.
+    fn hear(&mut self) -> Result<Option<Message>> {
+        match self.link.as_mut().map(Link::receive).transpose()?.flatten() {
+            Some(Message::Entry(entry)) => {
+                self.replay.add((*entry).clone());
+                Ok(Some(Message::Entry(entry)))
+            }
+            None if !self.replay.state.is_finished() => {
+                let Some(again) = Self::open(self.spool.clone(), self.is_own)? else {
+                    fail!("the spool of job {} has gone", self.replay.header.job.id)
+                };
+                *self = again;
+                Ok(None)
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// Waits until the job changes. It must not have finished.
+    pub fn await_change(&mut self) -> Result<()> {
+        self.hear().map(drop)
+    }
+
+    /// Gives `false` if the job finished first.
+    pub fn call(&mut self, request: &Request) -> Result<bool> {
+        let mut is_sent = false;
+        while !self.replay.state.is_finished() {
+            if let (false, Some(link)) = (is_sent, &mut self.link) {
+                link.send(Some(1), request.clone())?;
+            }
+            let message = self.hear()?;
+            is_sent = message.is_some();
+            if let Some(Message::Reply { error, .. }) = message {
+                return error.map_or(Ok(true), |error| Err(Error(error)));
+            }
+        }
+        // The reply follows the entry, and a signal may be what ended the job.
+        Ok(is_sent && matches!(self.hear()?, Some(Message::Reply { error: None, .. })))
+    }
+}

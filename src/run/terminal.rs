@@ -1,0 +1,101 @@
+//! The signals that `run` gets, from processes and from its terminal, and what each means.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::getpgrp;
+
+use crate::error::{Context, Result, fail};
+use crate::job::Signal;
+use crate::keeper::Inheritance;
+use crate::sys::signals;
+
+const STOPPING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Meaning {
+    Vacate(Signal),
+    /// Ctrl-C or Ctrl-\, which the job got too.
+    Key(Signal),
+    Pause { is_from_terminal: bool },
+    Resume,
+    PassOn(Signal),
+    ChildEnded,
+}
+
+pub struct Signals {
+    fd: SignalFd,
+    vacate_on: Vec<Signal>,
+    callers_mask: SigSet,
+    caller_ignores_sigchld: bool,
+}
+
+impl Signals {
+    /// From here on these signals wait to be read. One that the caller ignores stays ignored.
+    pub fn catch(vacate_on: Vec<Signal>) -> Result<Self> {
+        let caller_ignores_sigchld = signals::is_ignored(Signal::CHLD);
+        if caller_ignores_sigchld {
+            signals::set_ignored(Signal::CHLD, false);
+        }
+        let usual = STOPPING.into_iter().chain([Signal::TSTP, Signal::USR1, Signal::USR2]);
+        let usual = usual.filter(|signal| !signals::is_ignored(*signal));
+        let set = signals::set_of(usual.chain([Signal::CONT, Signal::CHLD]).chain(vacate_on.clone()));
+        let what = || "cannot catch signals";
+        let callers_mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK).context(what)?;
+        let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
+        Ok(Self { fd: fd.context(what)?, vacate_on, callers_mask, caller_ignores_sigchld })
+    }
+
+    pub fn inheritance(&self) -> Inheritance {
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let terminal = std::fs::File::options().read(true).custom_flags(flags).open("/dev/tty");
+        Inheritance {
+            mask: self.callers_mask,
+            ignores_sigchld: self.caller_ignores_sigchld,
+            group: terminal.is_ok().then(getpgrp),
+        }
+    }
+
+    pub fn refuse_if_stopped(&self) -> Result<()> {
+        match STOPPING.iter().chain(&self.vacate_on).find(|signal| signals::is_pending(**signal)) {
+            Some(signal) => fail!("{signal} cancelled the job before it started"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn next(&self) -> Result<Option<Meaning>> {
+        let Some(info) = self.fd.read_signal().context(|| "cannot read signals")? else {
+            return Ok(None);
+        };
+        let is_from_terminal = info.ssi_code == libc::SI_KERNEL;
+        Ok(Signal::from_number(info.ssi_signo as i32).map(|signal| match signal {
+            _ if self.vacate_on.contains(&signal) => Meaning::Vacate(signal),
+            Signal::INT | Signal::QUIT if is_from_terminal => Meaning::Key(signal),
+            Signal::TSTP => Meaning::Pause { is_from_terminal },
+            Signal::CONT => Meaning::Resume,
+            Signal::CHLD => Meaning::ChildEnded,
+            Signal::USR1 | Signal::USR2 => Meaning::PassOn(signal),
+            _ => Meaning::Vacate(signal),
+        }))
+    }
+
+    /// Stops this process until SIGCONT, so that its shell sees a stopped job.
+    pub fn stop_self(&self) -> Result<()> {
+        // Stopping would discard a SIGCONT that has already come.
+        for signal in [Signal::TSTP, Signal::STOP] {
+            // The kernel drops SIGTSTP in a process group that no shell looks after.
+            if !signals::is_pending(Signal::CONT) {
+                signals::suffer(signal).context(|| "cannot stop")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

@@ -1,0 +1,83 @@
+//! Descriptors that came from outside, which no Rust value owns.
+
+use std::io::IoSliceMut;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+
+static CALLER_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+fn flags(fd: RawFd) -> Option<i32> {
+    // SAFETY: reading the flags of any number is harmless.
+    Some(unsafe { libc::fcntl(fd, libc::F_GETFD) }).filter(|flags| *flags >= 0)
+}
+
+/// Must run before Rust's runtime opens `/dev/null` on closed standard descriptors.
+pub(super) fn note_closed() {
+    for (fd, closed) in (0..).zip(&CALLER_CLOSED) {
+        closed.store(flags(fd).is_none(), Ordering::Relaxed);
+    }
+}
+
+/// Makes the standard descriptors that our caller had closed close again at `exec`.
+pub fn pass_on_closed() {
+    for (fd, closed) in (0..).zip(&CALLER_CLOSED) {
+        if closed.load(Ordering::Relaxed) {
+            // SAFETY: the descriptor stays open in this program.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+}
+
+/// The descriptors above standard error that this program inherited. Call it once: they are told
+/// from ours, which all close at `exec`, by that flag alone.
+pub fn take_inherited() -> std::io::Result<Vec<OwnedFd>> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    let mut inherited = Vec::new();
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return Ok(inherited);
+    }
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        let number = entry?.file_name().to_str().and_then(|name| name.parse().ok());
+        if let Some(fd) = number.filter(|fd| *fd > 2 && flags(*fd) == Some(0)) {
+            // SAFETY: it is open, nothing here opened it, and this runs once.
+            inherited.push(unsafe { OwnedFd::from_raw_fd(fd) });
+        }
+    }
+    Ok(inherited)
+}
+
+/// Closes every descriptor above standard error but `keep`.
+///
+/// This is for a child of `fork`, which never returns to the frames that own the others.
+pub fn close_others_in_child(keep: &[BorrowedFd]) {
+    let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    kept.sort_unstable();
+    let mut first = 3;
+    for end in kept.into_iter().chain([u32::MAX]) {
+        // SAFETY: the owners of these descriptors are never used or dropped in this process.
+        unsafe {
+            if first < end && libc::syscall(libc::SYS_close_range, first, end - 1, 0) != 0 {
+                // Seccomp may not know `close_range`.
+                for fd in first..end.min(first + 4096) {
+                    libc::close(fd as RawFd);
+                }
+            }
+        }
+        first = first.max(end.saturating_add(1));
+    }
+}
+
+/// Receives one descriptor, or `None` at end of file.
+pub fn receive(socket: BorrowedFd) -> nix::Result<Option<OwnedFd>> {
+    let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
+    Ok(message.cmsgs()?.find_map(|control| match control {
+        // SAFETY: the kernel has just made this descriptor for us.
+        ControlMessageOwned::ScmRights(fds) => fds.first().map(|fd| unsafe { OwnedFd::from_raw_fd(*fd) }),
+        _ => None,
+    }))
+}

@@ -1,0 +1,63 @@
+//! Signal masks and dispositions, for real-time signals too.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::signal::SigSet;
+
+use crate::job::Signal;
+
+static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+/// Must run before Rust's runtime starts to ignore SIGPIPE.
+pub(super) fn note_sigpipe() {
+    CALLER_IGNORED_SIGPIPE.store(is_ignored(Signal::PIPE), Ordering::Relaxed);
+}
+
+pub fn caller_ignored_sigpipe() -> bool {
+    CALLER_IGNORED_SIGPIPE.load(Ordering::Relaxed)
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and a null new action only reads the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.number(), std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Ignores `signal`, or gives it its default action. KILL and STOP stay as they are.
+pub fn set_ignored(signal: Signal, ignored: bool) {
+    let action = if ignored { libc::SIG_IGN } else { libc::SIG_DFL };
+    // SAFETY: neither action runs code of ours.
+    unsafe { libc::signal(signal.number(), action) };
+}
+
+pub fn set_of(signals: impl IntoIterator<Item = Signal>) -> SigSet {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: `set` began as an empty set, and only `sigaddset` changes it.
+    unsafe {
+        for signal in signals {
+            libc::sigaddset(&raw mut set, signal.number());
+        }
+        SigSet::from_sigset_t_unchecked(set)
+    }
+}
+
+/// Lets `signal` take its default action on this process, even if it is blocked or ignored.
+pub fn suffer(signal: Signal) -> nix::Result<()> {
+    set_ignored(signal, false);
+    let before = set_of([signal]).thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK)?;
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::kill(libc::getpid(), signal.number()) };
+    before.thread_set_mask()
+}
+
+pub fn is_pending(signal: Signal) -> bool {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: `set` is a valid set, and outlives both calls.
+    unsafe {
+        libc::sigpending(&raw mut set);
+        libc::sigismember(&raw const set, signal.number()) == 1
+    }
+}
