@@ -66,6 +66,10 @@ pub fn make(dir: &Path, mode: u32) -> Result<()> {
     made.context(|| format!("cannot create {}", plain(dir.display())))
 }
 
+pub fn is_owned_by(dir: &Path, uid: u32) -> bool {
+    dir.symlink_metadata().is_ok_and(|meta| meta.is_dir() && meta.uid() == uid)
+}
+
 /// Makes a directory for this user alone, or checks that the one there is such.
 pub fn make_private(dir: &Path) -> Result<()> {
     let meta = match dir.symlink_metadata() {
@@ -90,7 +94,10 @@ pub fn make_private(dir: &Path) -> Result<()> {
 }
 
 /// Calls `bind` or `connect` with a name for `path` that fits in a socket address.
-pub fn with_socket_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn with_socket_path<T>(
+    path: &Path,
+    call: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
     match (path.parent(), path.file_name()) {
         (Some(dir), Some(name)) if path.as_os_str().len() >= 108 => {
             let flags = nix::fcntl::OFlag::O_PATH | nix::fcntl::OFlag::O_CLOEXEC;

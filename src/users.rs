@@ -45,13 +45,15 @@ impl Account {
     }
 
     pub fn by_uid(uid: u32) -> Result<Option<Self>> {
-        let user = User::from_uid(Uid::from_raw(uid)).context(|| format!("cannot look up user {uid}"));
+        let user =
+            User::from_uid(Uid::from_raw(uid)).context(|| format!("cannot look up user {uid}"));
         user?.map(Self::of).transpose()
     }
 
     /// Finds a user by name, or else by number.
     pub fn named(name: &str) -> Result<Self> {
-        let user = User::from_name(name).context(|| format!("cannot look up user {}", plain(name)))?;
+        let user =
+            User::from_name(name).context(|| format!("cannot look up user {}", plain(name)))?;
         let account = match (user, name.parse()) {
             (Some(user), _) => Some(Self::of(user)?),
             (None, Ok(uid)) => Self::by_uid(uid)?,

@@ -66,27 +66,43 @@ impl Client {
     fn at(runtime: &Path) -> Result<Option<Self>> {
         let socket = runtime.join(dirs::AGENT_SOCKET);
         match dirs::with_socket_path(&socket, |path| UnixStream::connect(path)) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+            {
+                Ok(None)
+            }
             stream => {
-                let stream = stream.context(|| format!("cannot reach {}", plain(socket.display())))?;
+                let stream =
+                    stream.context(|| format!("cannot reach {}", plain(socket.display())))?;
                 Ok(Some(Self(BufReader::new(stream))))
             }
         }
     }
 
     /// Calls `method`, and gives the reply's one field.
-    pub fn call<T: DeserializeOwned>(&mut self, method: &str, parameters: impl Serialize) -> Result<T, CallError> {
+    pub fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        parameters: impl Serialize,
+    ) -> Result<T, CallError> {
         self.send(method, parameters, false)?;
         self.next().map(|(value, _)| value)
     }
 
     /// With `more`, read replies with [`Self::next`] until it says that none follow.
-    pub fn send(&mut self, method: &str, parameters: impl Serialize, more: bool) -> Result<(), CallError> {
+    pub fn send(
+        &mut self,
+        method: &str,
+        parameters: impl Serialize,
+        more: bool,
+    ) -> Result<(), CallError> {
         let call = json!({"method": format!("{INTERFACE}.{method}"), "parameters": parameters, "more": more});
         let mut message = call.to_string().into_bytes();
         if message.len() as u64 > MAX_MESSAGE.0 {
             let size = Size(message.len() as u64);
-            let why = format!("the request takes {size}, and the most is {MAX_MESSAGE}; submit less at once");
+            let why = format!(
+                "the request takes {size}, and the most is {MAX_MESSAGE}; submit less at once"
+            );
             return Err(CallError::Fault(Fault::LimitExceeded, why));
         }
         message.push(0);
@@ -103,7 +119,8 @@ impl Client {
         let parameters = reply.parameters.map_or("{}", RawValue::get);
         if let Some(error) = reply.error {
             let parameters: Value = serde_json::from_str(parameters).map_err(unreadable)?;
-            let fault = error.rsplit('.').next().and_then(|name| Fault::deserialize(json!(name)).ok());
+            let fault =
+                error.rsplit('.').next().and_then(|name| Fault::deserialize(json!(name)).ok());
             let message = parameters["message"].as_str().map(str::to_owned);
             return Err(CallError::Fault(
                 fault.unwrap_or(Fault::Failed),

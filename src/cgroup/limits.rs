@@ -84,7 +84,8 @@ pub fn settings(limits: &Limits) -> Vec<Setting> {
 impl Cgroup {
     fn controllers_in(&self, file: &str) -> Result<BTreeSet<Controller>> {
         let text = self.read(file).context(|| format!("cannot read {self}/{file}"))?;
-        let listed = |wanted: &Controller| text.split_whitespace().any(|name| name == wanted.name());
+        let listed =
+            |wanted: &Controller| text.split_whitespace().any(|name| name == wanted.name());
         Ok(Controller::ALL.into_iter().filter(listed).collect())
     }
 

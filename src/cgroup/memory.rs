@@ -74,7 +74,11 @@ impl Cgroup {
         let local = self.local_memory_counts()?;
         let limit = |cgroup: &Self| cgroup.number("memory.max").map(Size);
         if local.limit_hit > 0 {
-            return Some(OutOfMemory { scope: OomScope::Job, limit_bytes: limit(self), cgroup: None });
+            return Some(OutOfMemory {
+                scope: OomScope::Job,
+                limit_bytes: limit(self),
+                cgroup: None,
+            });
         }
         if local.killed == 0 && tree.limit_hit > 0 {
             // A limit that the job set on a part of itself is the job's own business.

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Context, Result};
 use crate::job::{OsText, plain};
 
-pub use limits::{Controller, Setting, settings};
+pub use limits::{Controller, settings};
 pub use memory::OomCounts;
 pub use mount::Mount;
 
@@ -82,7 +82,10 @@ impl Cgroup {
 
     pub fn child(&self, name: impl AsRef<OsStr>) -> nix::Result<Self> {
         let name = name.as_ref();
-        Ok(Self { dir: openat(&self.dir, name, DIRECTORY, Mode::empty())?, path: self.path.join(name) })
+        Ok(Self {
+            dir: openat(&self.dir, name, DIRECTORY, Mode::empty())?,
+            path: self.path.join(name),
+        })
     }
 
     pub fn create(&self, name: &str) -> nix::Result<Self> {

@@ -19,7 +19,8 @@ pub struct Mount {
 
 fn read(path: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(8192);
-    let read = std::fs::File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
     read.map(|_| bytes).context(|| format!("cannot read {path}; is /proc mounted?"))
 }
 
@@ -28,7 +29,8 @@ fn unescaped(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let [first, rest @ ..] = field {
         let octal = rest.get(..3).filter(|_| *first == b'\\');
-        let escaped = octal.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+        let escaped =
+            octal.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
         bytes.push(escaped.unwrap_or(*first));
         field = &rest[if escaped.is_some() { 3 } else { 0 }..];
     }
@@ -66,7 +68,11 @@ impl Mount {
         mounts.sort_by_key(|(_, point)| !point.starts_with("/sys/fs/cgroup"));
         let reaching = mounts.into_iter().find_map(|(root, point)| {
             let below = own.strip_prefix(root).ok().filter(|below| !below.starts_with(".."))?;
-            Some(Self { own: point.components().chain(below.components()).collect(), point, hybrid })
+            Some(Self {
+                own: point.components().chain(below.components()).collect(),
+                point,
+                hybrid,
+            })
         });
         reaching.ok_or_else(|| {
             Error(format!(

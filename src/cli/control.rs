@@ -42,13 +42,19 @@ pub struct SignalArgs {
 }
 
 impl Targets {
-    fn resolve(&self, jobs: &mut Jobs, is_wanted: impl Fn(&Record) -> bool) -> Result<Vec<Result<JobId>>> {
+    fn resolve(
+        &self,
+        jobs: &mut Jobs,
+        is_wanted: impl Fn(&Record) -> bool,
+    ) -> Result<Vec<Result<JobId>>> {
         if !self.all {
             return Ok(self.jobs.iter().map(|text| jobs.resolve(text)).collect());
         }
         let caller = geteuid();
         let mut records = jobs.list(false)?;
-        records.retain(|record| (caller.is_root() || record.uid == caller.as_raw()) && is_wanted(record));
+        records.retain(|record| {
+            (caller.is_root() || record.uid == caller.as_raw()) && is_wanted(record)
+        });
         // Stopping a running job first would only make room for a pending one.
         records.sort_by_key(|record| record.phase != Phase::Pending);
         Ok(records.iter().map(|record| Ok(record.id)).collect())
@@ -92,11 +98,18 @@ fn conclude(jobs: &mut Jobs, record: Record, deed: Deed) -> Result<Record> {
             return Ok(record);
         }
         Deed::Continue if !record.suspended_by.is_empty() => {
-            let holders: Vec<&str> = record.suspended_by.iter().copied().map(Holder::word).collect();
-            note(format!("job {id} is still suspended by {}; see `jobpen why {id}`", holders.join(" and ")));
+            let holders: Vec<&str> =
+                record.suspended_by.iter().copied().map(Holder::word).collect();
+            note(format!(
+                "job {id} is still suspended by {}; see `jobpen why {id}`",
+                holders.join(" and ")
+            ));
         }
         Deed::Suspend { reclaim: true } => {
-            note(format!("job {id}: {} reclaimed in all", record.usage.reclaimed_bytes.unwrap_or_default()));
+            note(format!(
+                "job {id}: {} reclaimed in all",
+                record.usage.reclaimed_bytes.unwrap_or_default()
+            ));
         }
         _ => {}
     }
@@ -112,7 +125,9 @@ pub fn wait(targets: Targets) -> Result<ExitCode> {
                 if targets.json {
                     say_json(&record)?;
                 } else {
-                    why::notes(&record).iter().for_each(|line| note(format!("job {}: {line}", record.id)));
+                    why::notes(&record)
+                        .iter()
+                        .for_each(|line| note(format!("job {}: {line}", record.id)));
                 }
                 record.exit_status.unwrap_or(OUR_FAILURE)
             }

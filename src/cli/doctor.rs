@@ -58,13 +58,15 @@ fn vital(name: &str, result: Result<String>) -> Check {
         Ok(detail) => return ok(name, detail),
         Err(error) => error.0,
     };
-    let (cause, cure) = error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));
+    let (cause, cure) =
+        error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));
     Check { status: Status::Failed, cure, ..ok(name, cause) }
 }
 
 fn kernel_version() -> (String, (u32, u32)) {
     let name = nix::sys::utsname::uname().ok();
-    let release = name.map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default();
+    let release =
+        name.map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
     let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
     (release, version)
@@ -82,7 +84,9 @@ fn try_cgroup(parent: &Cgroup) -> Result<String> {
         let how = match child.map(process::reap) {
             Ok(Some(Exit::Code(0))) => "clone3",
             Ok(Some(Exit::Code(1))) => "cgroup.procs, as clone3 is refused",
-            _ => fail!("cannot start a process in {parent}; start jobpen inside the delegated tree"),
+            _ => {
+                fail!("cannot start a process in {parent}; start jobpen inside the delegated tree")
+            }
         };
         if !cgroup.has("cgroup.kill") {
             fail!("this kernel has no cgroup.kill; use Linux 5.14 or later");
@@ -96,23 +100,32 @@ fn try_cgroup(parent: &Cgroup) -> Result<String> {
 fn placement_checks(placement: &Placement) -> Vec<Check> {
     let mut checks = Vec::new();
     if let Placement::Nested(parent) = placement {
-        checks.push(vital("cgroups", parent.check_thawed().and_then(|()| try_cgroup(parent.cgroup()))));
+        checks.push(vital(
+            "cgroups",
+            parent.check_thawed().and_then(|()| try_cgroup(parent.cgroup())),
+        ));
     }
     let available = match placement.controllers() {
         Ok(available) => available,
-        Err(error) => return checks.into_iter().chain([vital("controllers", Err(error))]).collect(),
+        Err(error) => {
+            return checks.into_iter().chain([vital("controllers", Err(error))]).collect();
+        }
     };
     checks.extend(Controller::ALL.map(|controller| {
         let uses = match controller {
             Controller::Cpu => "--cpus and --cpu-weight",
             Controller::Cpuset => "--cpuset",
-            Controller::Memory => "--memory, --memory-high, --swap, --reclaim and out-of-memory verdicts",
+            Controller::Memory => {
+                "--memory, --memory-high, --swap, --reclaim and out-of-memory verdicts"
+            }
             Controller::Pids => "--pids",
         };
         match (available.contains(&controller), placement.obstacle(controller)) {
             (true, None) => ok(controller.name(), uses),
             (true, Some(cure)) => limited(controller.name(), format!("no {uses}"), cure),
-            (false, _) => limited(controller.name(), format!("no {uses}"), placement.cure(controller)),
+            (false, _) => {
+                limited(controller.name(), format!("no {uses}"), placement.cure(controller))
+            }
         }
     }));
     checks
@@ -155,15 +168,24 @@ fn checks(options: &PlacementOptions) -> Vec<Check> {
     let mut checks = vec![
         match version {
             _ if version >= (6, 1) => ok("kernel", format!("Linux {release}")),
-            _ if version >= (5, 14) => {
-                limited("kernel", format!("Linux {release} may lack peaks and --reclaim"), "use Linux 6.1 or later")
-            }
-            _ => limited("kernel", format!("Linux {release} may lack cgroup.kill"), "use Linux 5.14 or later"),
+            _ if version >= (5, 14) => limited(
+                "kernel",
+                format!("Linux {release} may lack peaks and --reclaim"),
+                "use Linux 6.1 or later",
+            ),
+            _ => limited(
+                "kernel",
+                format!("Linux {release} may lack cgroup.kill"),
+                "use Linux 5.14 or later",
+            ),
         },
         vital("mount", mount),
     ];
     let placement = Placement::choose(options.placement, options.parent(), false);
-    checks.push(vital("placement", placement.as_ref().map(ToString::to_string).map_err(Clone::clone)));
+    checks.push(vital(
+        "placement",
+        placement.as_ref().map(ToString::to_string).map_err(Clone::clone),
+    ));
     checks.extend(placement.iter().flat_map(placement_checks));
     checks.push(vital("spools", Runs::own().map(|runs| runs.dir().display().to_string())));
     checks.extend([crash_check(), agent_check()]);

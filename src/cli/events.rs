@@ -32,7 +32,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         true => say_json(event),
         false => {
             let Event { time, job, event, reason, .. } = event;
-            say(format!("{}  {:<5} {event:<12} {}", local_time(*time), job.to_string(), plain(reason)))
+            say(format!(
+                "{}  {:<5} {event:<12} {}",
+                local_time(*time),
+                job.to_string(),
+                plain(reason)
+            ))
         }
     };
     let mut jobs = Jobs::open()?;
@@ -45,8 +50,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()>) -> Result<()> {
     // Watch first, so that nothing falls between what has happened and what follows.
-    let watch = follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs)))).transpose()?;
-    let mut past: Vec<Event> = jobs.all_kept(true)?.into_iter().flat_map(|kept| kept.replay.events).collect();
+    let watch =
+        follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs)))).transpose()?;
+    let mut past: Vec<Event> =
+        jobs.all_kept(true)?.into_iter().flat_map(|kept| kept.replay.events).collect();
     if let Some(agent) = jobs.agent() {
         agent.send("Events", api::Events { job: None, follow: Some(follow) }, true)?;
         past.extend(agent.next::<Vec<Event>>()?.0);
@@ -56,8 +63,12 @@ fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()
     let (news, arrivals) = mpsc::channel();
     if let Some((inotify, runs)) = watch {
         let of_agent = news.clone();
-        std::thread::spawn(move || of_agent.send(follow_agent(jobs, &of_agent).map(|()| Vec::new())));
-        std::thread::spawn(move || news.send(follow_runs(&inotify, &runs, &news).map(|()| Vec::new())));
+        std::thread::spawn(move || {
+            of_agent.send(follow_agent(jobs, &of_agent).map(|()| Vec::new()))
+        });
+        std::thread::spawn(move || {
+            news.send(follow_runs(&inotify, &runs, &news).map(|()| Vec::new()))
+        });
     } else {
         drop(news);
     }
@@ -74,8 +85,9 @@ fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()
 }
 
 fn watch(runs: &Runs) -> Result<Inotify> {
-    let inotify = Inotify::init(InitFlags::IN_CLOEXEC)
-        .and_then(|inotify| inotify.add_watch(runs.dir(), AddWatchFlags::IN_MODIFY).map(|_| inotify));
+    let inotify = Inotify::init(InitFlags::IN_CLOEXEC).and_then(|inotify| {
+        inotify.add_watch(runs.dir(), AddWatchFlags::IN_MODIFY).map(|_| inotify)
+    });
     inotify.context(|| "cannot watch for jobs of `jobpen run`")
 }
 

@@ -53,7 +53,9 @@ impl Jobs {
         }
         let own = geteuid().as_raw();
         let spools: Vec<_> = match id {
-            JobId::Run(_) => self.runs.iter().map(|runs| (runs.spool(id), runs.uid == own)).collect(),
+            JobId::Run(_) => {
+                self.runs.iter().map(|runs| (runs.spool(id), runs.uid == own)).collect()
+            }
             JobId::Agent(_) => {
                 let spools = AgentSpools::readable()?.into_iter().filter(|(job, _)| *job == id);
                 spools.map(|(_, spool)| (spool, true)).collect()
@@ -61,7 +63,9 @@ impl Jobs {
         };
         match spools.into_iter().find_map(|(spool, is_own)| Kept::open(spool, is_own).transpose()) {
             Some(kept) => kept.map(Some),
-            None if matches!(id, JobId::Run(_)) => fail!("there is no job {id}; see `jobpen list --all`"),
+            None if matches!(id, JobId::Run(_)) => {
+                fail!("there is no job {id}; see `jobpen list --all`")
+            }
             None => Ok(None),
         }
     }
@@ -77,14 +81,17 @@ impl Jobs {
         if self.agent.is_none() {
             spools.extend(AgentSpools::readable()?.into_iter().map(|(_, spool)| (spool, true)));
         }
-        let open = |(spool, is_own)| Kept::open(spool, is_own).map_err(note).ok()?.map(Kept::detached);
+        let open =
+            |(spool, is_own)| Kept::open(spool, is_own).map_err(note).ok()?.map(Kept::detached);
         Ok(spools.into_iter().filter_map(open).collect())
     }
 
     fn agent_for(&mut self, id: JobId) -> Result<&mut Client> {
         match &mut self.agent {
             Some(agent) => Ok(agent),
-            None => fail!("no agent is running, so job {id} is unknown; ids of `jobpen run` begin with r"),
+            None => fail!(
+                "no agent is running, so job {id} is unknown; ids of `jobpen run` begin with r"
+            ),
         }
     }
 
@@ -110,7 +117,8 @@ impl Jobs {
 
     /// Oldest first.
     pub fn list(&mut self, finished_too: bool) -> Result<Vec<Record>> {
-        let mut records: Vec<Record> = self.all_kept(finished_too)?.iter().map(Kept::record).collect();
+        let mut records: Vec<Record> =
+            self.all_kept(finished_too)?.iter().map(Kept::record).collect();
         records.retain(|record| finished_too || !record.is_finished());
         if let Some(agent) = &mut self.agent {
             agent.send("List", api::List { all: Some(finished_too) }, true)?;
@@ -134,7 +142,11 @@ impl Jobs {
     }
 
     /// Calls the agent again after a restart. Only for calls that are harmless to repeat.
-    fn across_restarts<T>(&mut self, id: JobId, mut call: impl FnMut(&mut Client) -> Result<T, CallError>) -> Result<T> {
+    fn across_restarts<T>(
+        &mut self,
+        id: JobId,
+        mut call: impl FnMut(&mut Client) -> Result<T, CallError>,
+    ) -> Result<T> {
         loop {
             match call(self.agent_for(id)?) {
                 Err(CallError::Gone) => self.reconnect()?,
@@ -167,7 +179,12 @@ impl Jobs {
     }
 
     /// Gives each of a job's events to `each`; with `follow`, until the job has finished.
-    pub fn events(&mut self, id: JobId, follow: bool, mut each: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+    pub fn events(
+        &mut self,
+        id: JobId,
+        follow: bool,
+        mut each: impl FnMut(&Event) -> Result<()>,
+    ) -> Result<()> {
         let mut seen = 0;
         let mut offer = |events: &[Event]| {
             let before = seen;
@@ -183,7 +200,11 @@ impl Jobs {
             return Ok(());
         }
         self.across_restarts(id, |agent| {
-            agent.send("Events", api::Events { job: Some(id.to_string()), follow: Some(follow) }, true)?;
+            agent.send(
+                "Events",
+                api::Events { job: Some(id.to_string()), follow: Some(follow) },
+                true,
+            )?;
             loop {
                 let (events, continues) = agent.next::<Vec<Event>>()?;
                 let offered = offer(&events);
@@ -198,7 +219,9 @@ impl Jobs {
     pub fn act(&mut self, id: JobId, deed: Deed) -> Result<Record> {
         let Some(mut kept) = self.kept(id)? else {
             let (method, parameters) = match deed {
-                Deed::Suspend { reclaim } => ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on(id) }),
+                Deed::Suspend { reclaim } => {
+                    ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on(id) })
+                }
                 Deed::Continue => ("Continue", on(id)),
                 Deed::Vacate => ("Vacate", on(id)),
                 Deed::Kill => ("Kill", api::OnJob { wait: Some(false), ..on(id) }),

@@ -1,35 +1,120 @@
 //! Arguments in, text out.
 
+mod control;
+mod doctor;
+mod events;
 mod generate;
+mod jobs;
+mod node;
+mod options;
+mod output;
 mod policy;
+mod run;
+mod show;
+mod submit;
 mod submit_file;
 mod why;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+use crate::error::Result;
+use crate::job::{Deed, plain};
+
+/// How `run` and `wait` fail, as every lower status may be a job's own.
+const OUR_FAILURE: u8 = 125;
+
 #[derive(Parser)]
-#[command(name = "jobpen", version, about)]
+#[command(name = "jobpen", version, about, args_override_self = true)]
 enum Command {
+    Run(run::Args),
+    /// Queue a job with the agent, and print its id
+    Submit(submit::Args),
+    /// List jobs
+    List(show::ListArgs),
+    /// Show a job's record and its processes
+    Show(show::OneJob),
+    /// Say what happened to a job, and what to do next
+    Why(show::OneJob),
+    /// Wait for jobs, and exit as the first that failed
+    Wait(control::Targets),
+    /// Print what has happened to jobs, with the reasons
+    Events(events::Args),
+    /// Freeze every process of a job
+    Suspend(control::SuspendArgs),
+    /// Lift your suspension of a job
+    Continue(control::Targets),
+    /// Ask a job to stop, with its own signals and grace
+    Vacate(control::Targets),
+    /// Kill every process of a job now
+    Kill(control::Targets),
+    /// Send a signal to a job
+    Signal(control::SignalArgs),
+    /// Stop admitting jobs, then retire and vacate those that run
+    Drain(node::DrainArgs),
+    /// Show the node, or set its attributes
+    Node(node::Args),
     /// Evaluate, show, check or simulate a policy
     Policy(policy::Args),
-    /// Queue a job with the agent
-    Submit(submit_file::Args),
+    /// Say what this machine can promise, and how to cure what it cannot
+    Doctor(doctor::Args),
     /// Write the manual pages and shell completions
     #[command(hide = true)]
     Generate(generate::Args),
 }
 
+impl Command {
+    fn execute(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(args) => run::run(args),
+            Self::Submit(args) => submit::run(args),
+            Self::List(args) => show::list(args),
+            Self::Show(args) => show::show(args),
+            Self::Why(args) => show::why(args),
+            Self::Wait(targets) => control::wait(targets),
+            Self::Events(args) => events::run(args),
+            Self::Suspend(args) => {
+                control::act(args.targets, Deed::Suspend { reclaim: args.reclaim })
+            }
+            Self::Continue(targets) => control::act(targets, Deed::Continue),
+            Self::Vacate(targets) => control::act(targets, Deed::Vacate),
+            Self::Kill(targets) => control::act(targets, Deed::Kill),
+            Self::Signal(args) => control::act(args.targets, Deed::Signal(args.signal)),
+            Self::Drain(args) => node::drain(args),
+            Self::Node(args) => node::run(args),
+            Self::Policy(args) => policy::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Generate(args) => generate::run(args, Self::command()),
+        }
+    }
+}
+
 /// Runs the `jobpen` program.
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Policy(args) => policy::run(args),
-        Command::Submit(args) => submit_file::run(args),
-        Command::Generate(args) => generate::run(args, Command::command()),
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let name = words.get(1).and_then(|word| word.to_str());
+    let (failure, wrong_call) = match name {
+        Some("run" | "wait") => (OUR_FAILURE, OUR_FAILURE),
+        _ => (1, 2),
     };
-    result.unwrap_or_else(|error| {
-        eprintln!("jobpen: {error}");
-        ExitCode::FAILURE
-    })
+    let command = match name {
+        // Every job pays for what `run` does before it starts, so it skips the other commands.
+        Some("run") => run::Args::try_parse_from(&words[1..]).map(Command::Run),
+        _ => Command::try_parse_from(&words),
+    };
+    match command.map(Command::execute) {
+        Ok(Ok(status)) => status,
+        Ok(Err(error)) => {
+            // A diagnostic has several lines.
+            let lines: Vec<String> = error.0.lines().map(|line| plain(line).to_string()).collect();
+            output::note(lines.join("\n"));
+            failure.into()
+        }
+        Err(usage) => match usage.print() {
+            Ok(()) if !usage.use_stderr() => ExitCode::SUCCESS,
+            _ => wrong_call.into(),
+        },
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::classad;
+use crate::classad::Expr;
 use crate::dirs;
 use crate::job::{
     CpuList, Cpus, Invalid, JobName, JobSpec, Ladder, Limits, OnMainExit, OnMemoryHigh, OsText,
@@ -14,7 +14,7 @@ const STOPPING: &str = "Stopping";
 const LIMITS: &str = "Limits";
 const AGENT: &str = "Admission and policy";
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args)]
 pub struct JobOptions {
     /// A name that job commands take in place of the id
     #[arg(long)]
@@ -95,7 +95,7 @@ pub fn assignment(text: &str) -> Result<(String, String), String> {
     let Some((name, expression)) = text.split_once('=') else {
         return Err(format!("'{}' is not NAME=EXPR, such as Urgent=true", plain(text)));
     };
-    classad::parse(expression).map_err(|error| plain(error).to_string())?;
+    expression.parse::<Expr>().map_err(|error| plain(error).to_string())?;
     Ok((name.trim().to_owned(), expression.to_owned()))
 }
 
@@ -140,7 +140,8 @@ pub struct PlacementOptions {
 impl PlacementOptions {
     /// An option outranks the environment.
     pub fn parent(&self) -> Option<PathBuf> {
-        let from_env = || dirs::from_env("JOBPEN_CGROUP_PARENT").filter(|_| self.placement != Choice::Scope);
+        let from_env =
+            || dirs::from_env("JOBPEN_CGROUP_PARENT").filter(|_| self.placement != Choice::Scope);
         self.cgroup_parent.clone().or_else(from_env)
     }
 }

@@ -39,7 +39,8 @@ pub enum Colour {
 
 pub fn paint(text: &str, colour: Option<Colour>) -> String {
     let is_wanted = || {
-        std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && std::io::stdout().is_terminal()
+        std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            && std::io::stdout().is_terminal()
     };
     match colour.filter(|_| is_wanted()) {
         Some(colour) => format!("\x1b[{}m{text}\x1b[0m", colour as u8),
@@ -58,7 +59,9 @@ pub fn shorten(text: &str, width: usize) -> String {
 /// Aligned columns. The cells must be safe for a terminal.
 pub fn table(rows: &[Vec<(String, Option<Colour>)>]) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &(String, _)| cell.0.width()).max();
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &(String, _)| cell.0.width()).max()
+    };
     let widths: Vec<usize> = (0..columns).map(|column| width(column).unwrap_or(0)).collect();
     let line = |row: &Vec<(String, Option<Colour>)>| {
         let cell = |((text, colour), width): (&(String, Option<Colour>), &usize)| {
@@ -76,5 +79,5 @@ pub fn fields(fields: impl IntoIterator<Item = (impl Display, String)>) -> Strin
 }
 
 pub fn local_time(time: Timestamp) -> String {
-    time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }

@@ -47,7 +47,9 @@ pub struct Args {
 fn catchable(text: &str) -> Result<Signal, String> {
     match text.parse::<Signal>().map_err(|invalid| invalid.0)? {
         signal @ (Signal::KILL | Signal::STOP) => Err(format!("no program can catch {signal}")),
-        signal @ (Signal::CHLD | Signal::CONT) => Err(format!("`jobpen run` needs {signal} for itself")),
+        signal @ (Signal::CHLD | Signal::CONT) => {
+            Err(format!("`jobpen run` needs {signal} for itself"))
+        }
         signal => Ok(signal),
     }
 }
@@ -75,7 +77,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn end_like(record: &Record) -> Result<ExitCode> {
     let status = record.exit_status.unwrap_or(OUR_FAILURE);
     let is_passed_on = |signal: &Signal| i32::from(status) == 128 + signal.number();
-    if let Some(signal) = record.signal.filter(is_passed_on).filter(|_| record.out_of_memory.is_none()) {
+    if let Some(signal) =
+        record.signal.filter(is_passed_on).filter(|_| record.out_of_memory.is_none())
+    {
         // A limit of 0 would not stop a core file that goes to a pipe.
         let suffered = prctl::set_dumpable(false).and_then(|()| signals::suffer(signal));
         suffered.context(|| format!("cannot end by {signal}"))?;

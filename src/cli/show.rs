@@ -53,7 +53,9 @@ pub fn state(record: &Record) -> (String, Option<Colour>) {
         (Some(outcome @ crate::job::Outcome::Exited), Some(code), _) => {
             (format!("{outcome} {code}"), (!is_clean).then_some(Colour::Red))
         }
-        (Some(crate::job::Outcome::Signaled), _, Some(signal)) => (signal.to_string(), Some(Colour::Red)),
+        (Some(crate::job::Outcome::Signaled), _, Some(signal)) => {
+            (signal.to_string(), Some(Colour::Red))
+        }
         (Some(outcome), ..) => (outcome.to_string(), Some(Colour::Red)),
     }
 }
@@ -98,7 +100,8 @@ pub fn why(args: OneJob) -> Result<ExitCode> {
         Ok(())
     })?;
     let why = Why::new(&record, &events, clock::wall(), &TimeZone::system());
-    if args.json { say_json(&why) } else { say(why.to_string().trim_end()) }.map(|()| ExitCode::SUCCESS)
+    if args.json { say_json(&why) } else { say(why.to_string().trim_end()) }
+        .map(|()| ExitCode::SUCCESS)
 }
 
 pub fn show(args: OneJob) -> Result<ExitCode> {
@@ -108,7 +111,9 @@ pub fn show(args: OneJob) -> Result<ExitCode> {
     if args.json {
         return say_json(&record).map(|()| ExitCode::SUCCESS);
     }
-    let known = fields(&record).into_iter().filter_map(|(name, value)| Some((name, plain(value?).to_string())));
+    let known = fields(&record)
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, plain(value?).to_string())));
     say(output::fields(known.filter(|(_, value)| !value.is_empty())))?;
     let cgroup = record.cgroup.as_deref().filter(|_| !record.is_finished());
     if let Some(Ok(cgroup)) = cgroup.map(|path| Cgroup::open(Path::new(path))) {
@@ -139,7 +144,11 @@ fn fields(record: &Record) -> Vec<(&'static str, Option<String>)> {
         format!("{} (in {})", local_time(at), left.rounded())
     });
     let stop = record.stop.as_ref().map(|stop| {
-        let sent = stop.signals.iter().map(ToString::to_string).chain(stop.escalated.then(|| "then killed".into()));
+        let sent = stop
+            .signals
+            .iter()
+            .map(ToString::to_string)
+            .chain(stop.escalated.then(|| "then killed".into()));
         format!("{}: {}", stop.cause, joined(sent, 0).unwrap_or_default())
     });
     vec![
@@ -174,18 +183,29 @@ fn fields(record: &Record) -> Vec<(&'static str, Option<String>)> {
 }
 
 fn tree(pids: Vec<Pid>) -> String {
-    let stats: BTreeMap<i32, _> = pids.into_iter().filter_map(|pid| Some((pid.as_raw(), procs::stat(pid)?))).collect();
+    let stats: BTreeMap<i32, _> =
+        pids.into_iter().filter_map(|pid| Some((pid.as_raw(), procs::stat(pid)?))).collect();
     let mut children: BTreeMap<Option<i32>, Vec<i32>> = BTreeMap::new();
     for (pid, stat) in stats.iter().rev() {
-        children.entry(Some(stat.ppid).filter(|parent| stats.contains_key(parent))).or_default().push(*pid);
+        children
+            .entry(Some(stat.ppid).filter(|parent| stats.contains_key(parent)))
+            .or_default()
+            .push(*pid);
     }
-    let mut stack: Vec<(i32, usize)> = children.remove(&None).into_iter().flatten().map(|pid| (pid, 0)).collect();
+    let mut stack: Vec<(i32, usize)> =
+        children.remove(&None).into_iter().flatten().map(|pid| (pid, 0)).collect();
     let mut lines = Vec::new();
     while let (true, Some((pid, depth))) = (lines.len() < MAX_TREE_LINES, stack.pop()) {
         let name = procs::named(Pid::from_raw(pid)).command.unwrap_or_default();
-        let branch = if depth == 0 { String::new() } else { format!("{}└─ ", "   ".repeat(depth.min(20) - 1)) };
+        let branch = if depth == 0 {
+            String::new()
+        } else {
+            format!("{}└─ ", "   ".repeat(depth.min(20) - 1))
+        };
         lines.push(format!("{pid:>9} {}  {branch}{}", stats[&pid].state, plain(name)));
-        stack.extend(children.remove(&Some(pid)).into_iter().flatten().map(|child| (child, depth + 1)));
+        stack.extend(
+            children.remove(&Some(pid)).into_iter().flatten().map(|child| (child, depth + 1)),
+        );
     }
     if stats.len() > lines.len() {
         lines.push(format!("  and {} more", stats.len() - lines.len()));

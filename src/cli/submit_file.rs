@@ -4,8 +4,7 @@ mod disk;
 
 use std::collections::HashSet;
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
@@ -14,24 +13,6 @@ use crate::config::Diagnostic;
 use crate::error::{Context, Error, Result};
 use crate::job::{OsText, Submission, plain, shell_words};
 use crate::submit_file::{Job, SubmitFile, Submitter};
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// An HTCondor submit file, or - for standard input
-    #[arg(long)]
-    file: PathBuf,
-    /// Show the jobs, and queue nothing
-    #[arg(long, required = true)]
-    dry_run: bool,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    CheckedFile::read(&args.file)?.print(args.json)?;
-    Ok(ExitCode::SUCCESS)
-}
 
 /// `$(Cluster)` until the agent has given ids.
 const TRIAL_CLUSTER: u64 = 1;

@@ -113,7 +113,8 @@ impl<'a> Keeper<'a> {
         prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
         let (ours, report) = UnixStream::pair().context(|| "cannot make a socket pair")?;
         let identity = identity.as_ref();
-        let child = Child { job, environment: &environment, identity, manner, cgroup, report: &report };
+        let child =
+            Child { job, environment: &environment, identity, manner, cgroup, report: &report };
         self.journal.state.life = Lifecycle::new(clock::now());
         let pid = match process::fork_into(cgroup.as_fd(), |is_in| child.become_job(is_in)) {
             Err(Errno::EACCES | Errno::ENOENT) => fail!(
@@ -152,7 +153,8 @@ pub fn release_streams() -> Result<()> {
 fn prepare(launch: &Launch, header: &mut Header, pen: &mut Option<Pen>) -> Result<()> {
     pen.insert(Pen::build(&launch.place, header)?).limit(header, &launch.default_limits)?;
     if header.job.spec.private_tmp {
-        let tmp = private_tmp::create(launch.temporary.path(), header.job.id, launch.identity.as_ref());
+        let tmp =
+            private_tmp::create(launch.temporary.path(), header.job.id, launch.identity.as_ref());
         header.private_tmp = Some(tmp?);
     }
     Ok(())
@@ -186,8 +188,13 @@ pub fn start(launch: Launch, manner: &Manner, post: Post) -> Result<Parting> {
     if keeper.is_of_run() {
         keeper.journal.report(EventKind::Submitted, "given to `jobpen run`");
     }
-    keeper.peers.send(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
-    let spawned = prepared.and(noted).and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(launch, manner));
+    keeper
+        .peers
+        .send(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
+    let spawned = prepared
+        .and(noted)
+        .and_then(|()| keeper.listen())
+        .and_then(|()| keeper.spawn(launch, manner));
     if let Err(error) = spawned {
         keeper.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));
         keeper.feed(Input::MainExited(None));
@@ -212,7 +219,8 @@ pub fn resume(resumption: &Resumption, post: Post) -> Result<Parting> {
         Some(cgroup) if is_this_boot => cgroup.open(),
         _ => Ok(None),
     };
-    let (pen, seat) = (open(&header.cgroup)?.map(Pen::new).transpose()?, open(&header.keeper_cgroup)?);
+    let (pen, seat) =
+        (open(&header.cgroup)?.map(Pen::new).transpose()?, open(&header.keeper_cgroup)?);
     if state.keeper_pid.is_none() {
         state.life = Lifecycle::new(clock::now());
     }

@@ -120,7 +120,10 @@ impl Child<'_> {
         }
         if let Some(directory) = &spec.directory {
             let entered = chdir(directory.path());
-            at(StartStep::Directory, entered.context(|| format!("cannot enter the directory {directory}")))?;
+            at(
+                StartStep::Directory,
+                entered.context(|| format!("cannot enter the directory {directory}")),
+            )?;
         }
         self.open_streams()
     }
@@ -151,12 +154,18 @@ impl Child<'_> {
         if let Some(path) = &spec.input {
             let file = File::options().read(true).custom_flags(libc::O_NOCTTY).open(path.path());
             let opened = file.and_then(|file| Ok(dup2_stdin(file)?));
-            at(StartStep::Input, opened.context(|| format!("cannot read the input {}", plain(path))))?;
+            at(
+                StartStep::Input,
+                opened.context(|| format!("cannot read the input {}", plain(path))),
+            )?;
         }
         let mut output = None;
         if let Some(path) = &spec.output {
             let opened = self.create(path).and_then(|file| Ok(dup2_stdout(output.insert(file))?));
-            at(StartStep::Output, opened.context(|| format!("cannot write the output {}", plain(path))))?;
+            at(
+                StartStep::Output,
+                opened.context(|| format!("cannot write the output {}", plain(path))),
+            )?;
         }
         if let Some(path) = &spec.error {
             // Two descriptions of one file would write over each other.
@@ -165,7 +174,10 @@ impl Child<'_> {
                 let shared = output.filter(|output| identity(output) == identity(&file));
                 Ok(dup2_stderr(shared.unwrap_or(file))?)
             });
-            at(StartStep::Error, opened.context(|| format!("cannot write the error file {}", plain(path))))?;
+            at(
+                StartStep::Error,
+                opened.context(|| format!("cannot write the error file {}", plain(path))),
+            )?;
         }
         Ok(())
     }

@@ -16,8 +16,13 @@ pub enum Ending {
     #[default]
     NotBegun,
     /// The cgroup is gone, and the watcher is yet to answer.
-    Draining { emptied: Moment, until: Moment },
-    Finished { is_stored: bool },
+    Draining {
+        emptied: Moment,
+        until: Moment,
+    },
+    Finished {
+        is_stored: bool,
+    },
 }
 
 impl Ending {

@@ -22,7 +22,8 @@ fn path_of(file: &CStr) -> &Path {
 
 fn first_bytes(file: &CStr) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path_of(file)).and_then(|file| file.take(256).read_to_end(&mut bytes));
+    let read =
+        std::fs::File::open(path_of(file)).and_then(|file| file.take(256).read_to_end(&mut bytes));
     read.map(|_| bytes).unwrap_or_default()
 }
 
@@ -92,8 +93,10 @@ fn explain(file: &CStr, errno: Errno) -> StartFailure {
 }
 
 fn missing_interpreter(start: &[u8]) -> String {
-    let Some(line) = start.strip_prefix(b"#!").and_then(|rest| rest.split(|b| *b == b'\n').next()) else {
-        return "the loader that it was linked for is missing; was it built for another system?".into();
+    let Some(line) = start.strip_prefix(b"#!").and_then(|rest| rest.split(|b| *b == b'\n').next())
+    else {
+        return "the loader that it was linked for is missing; was it built for another system?"
+            .into();
     };
     let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty());
     let interpreter = plain(OsText::from(word.unwrap_or_default().to_vec()));

@@ -57,7 +57,8 @@ impl Keeper<'_> {
     }
 
     pub(super) fn check_memory(&mut self) {
-        let counts = self.with_pen(|pen| pen.memory.as_ref().map(|file| file.memory_counts()).transpose());
+        let counts =
+            self.with_pen(|pen| pen.memory.as_ref().map(|file| file.memory_counts()).transpose());
         let (Some(Some(counts)), Some(pen)) = (counts, &self.pen) else { return };
         let spec = &self.header.job.spec;
         let high = spec.limits.memory_high.filter(|_| {
@@ -86,7 +87,8 @@ impl Keeper<'_> {
             fail!("only a suspended job's memory is reclaimed");
         }
         let cgroup = self.pen.as_ref().map(|pen| &pen.cgroup).filter(|c| c.has("memory.reclaim"));
-        let Some((cgroup, before)) = cgroup.and_then(|c| Some((c, c.number("memory.current")?))) else {
+        let Some((cgroup, before)) = cgroup.and_then(|c| Some((c, c.number("memory.current")?)))
+        else {
             fail!(
                 "its memory cannot be reclaimed: that needs the memory controller and Linux 5.19 \
                  (see `jobpen doctor`)"
@@ -97,25 +99,30 @@ impl Keeper<'_> {
                 descriptors::close_others_in_child(&[cgroup.as_fd()]);
                 u8::from(cgroup.reclaim(before).is_err())
             });
-            self.gauges.reclaimer = Some((reclaimer.context(|| "cannot start to reclaim")?, before));
+            self.gauges.reclaimer =
+                Some((reclaimer.context(|| "cannot start to reclaim")?, before));
         }
         Ok(())
     }
 
     pub(super) fn stop_reclaiming(&mut self) {
         if let Some((pid, _)) = self.gauges.reclaimer {
-            let killed = kill(pid, Named::SIGKILL).or_else(|e| if e == Errno::ESRCH { Ok(()) } else { Err(e) });
+            let killed = kill(pid, Named::SIGKILL)
+                .or_else(|e| if e == Errno::ESRCH { Ok(()) } else { Err(e) });
             self.tolerate(killed.context(|| "cannot stop reclaiming"));
         }
     }
 
     pub(super) fn reclaimer_ended(&mut self, pid: Pid, exit: Exit) {
-        let Some((_, before)) = self.gauges.reclaimer.take_if(|(ours, _)| *ours == pid) else { return };
+        let Some((_, before)) = self.gauges.reclaimer.take_if(|(ours, _)| *ours == pid) else {
+            return;
+        };
         self.gauges.last_reclaimer = Some(pid);
         if exit == Exit::Code(1) {
             self.journal.warn("the kernel refused to reclaim the job's memory");
         }
-        let Some(after) = self.pen.as_ref().and_then(|pen| pen.cgroup.number("memory.current")) else {
+        let Some(after) = self.pen.as_ref().and_then(|pen| pen.cgroup.number("memory.current"))
+        else {
             return;
         };
         let freed = Size(before.saturating_sub(after));

@@ -4,6 +4,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
 use super::protocol::{Call, Message, Request};
 use crate::dirs;
 use crate::error::{Context, Result};
@@ -16,7 +18,11 @@ pub struct Link(BufReader<UnixStream>);
 /// Connects to a job's keeper. Gives `None` if none is listening.
 pub fn connect(spool: &Spool) -> Result<Option<UnixStream>> {
     match dirs::with_socket_path(&spool.socket(), |path| UnixStream::connect(path)) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+        {
+            Ok(None)
+        }
         stream => stream.map(Some).context(|| format!("cannot reach the keeper of {spool}")),
     }
 }
@@ -50,7 +56,9 @@ impl Link {
             match self.0.read_until(b'\n', &mut line) {
                 Err(error) if has_hung_up(&error) => return Ok(None),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    crate::error::fail!("the job's keeper does not answer; is it stopped or frozen?")
+                    crate::error::fail!(
+                        "the job's keeper does not answer; is it stopped or frozen?"
+                    )
                 }
                 read => read.context(|| "cannot read from the job's keeper")?,
             };
@@ -62,6 +70,13 @@ impl Link {
                 return Ok(Some(message));
             }
         }
+    }
+
+    pub fn is_readable(&self) -> Result<bool> {
+        let mut fds = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        let ready =
+            poll(&mut fds, PollTimeout::ZERO).context(|| "cannot wait for the job's keeper")?;
+        Ok(ready > 0 || self.has_buffered())
     }
 
     /// Whether [`Self::receive`] has input that polling would not show.

@@ -21,11 +21,20 @@ const LOOK_AGAIN: Span = Span::from_millis(20);
 
 pub enum MainProcess {
     /// Our own child. `report` is open until it has called `exec` or failed.
-    Child { pid: Pid, report: Option<UnixStream> },
+    Child {
+        pid: Pid,
+        report: Option<UnixStream>,
+    },
     /// The child of a keeper that died.
-    Adopted { pid: Pid, pidfd: PidFd },
+    Adopted {
+        pid: Pid,
+        pidfd: PidFd,
+    },
     /// An adopted process that has ended; someone else may still tell us how.
-    Awaited { pidfd: Option<PidFd>, until: Moment },
+    Awaited {
+        pidfd: Option<PidFd>,
+        until: Moment,
+    },
     /// The keeper died before it noted the pid, so only the cgroup tells when the job is over.
     Unknown,
     Gone,
@@ -65,7 +74,9 @@ impl MainProcess {
     pub fn poll_fd(&self) -> Option<PollFd<'_>> {
         match self {
             // Only the hang-up matters, and that is always reported.
-            Self::Child { report, .. } => Some(PollFd::new(report.as_ref()?.as_fd(), PollFlags::empty())),
+            Self::Child { report, .. } => {
+                Some(PollFd::new(report.as_ref()?.as_fd(), PollFlags::empty()))
+            }
             Self::Adopted { pidfd, .. } => Some(PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)),
             Self::Awaited { .. } | Self::Unknown | Self::Gone => None,
         }
@@ -80,7 +91,9 @@ impl MainProcess {
                 report?.read_to_end(&mut said).ok()?;
                 match said.strip_prefix(&[ABOUT_TO_EXEC]) {
                     Some([]) => Some(Input::Started),
-                    rest => serde_json::from_slice(rest.unwrap_or(&said)).ok().map(Input::StartFailed),
+                    rest => {
+                        serde_json::from_slice(rest.unwrap_or(&said)).ok().map(Input::StartFailed)
+                    }
                 }
             }
             Self::Adopted { pidfd, .. } => {

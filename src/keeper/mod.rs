@@ -18,6 +18,7 @@ mod private_tmp;
 pub mod protocol;
 mod requests;
 mod signalling;
+mod watching;
 
 use std::os::fd::AsFd;
 
@@ -45,6 +46,7 @@ use pen::Pen;
 pub use pen::Place;
 use requests::Waiter;
 use signalling::Signalling;
+pub use watching::{LAST_EXITS, findings};
 
 /// The kernel holds back notifications that follow one another within about 15 ms, so after a
 /// write of our own we look for ourselves: this often, for this long.
@@ -177,7 +179,9 @@ impl Keeper<'_> {
                 }
                 Action::ListStuck => {
                     let threads = self.with_pen(|pen| pen.cgroup.threads()).unwrap_or_default();
-                    answers.push(Input::Stuck(procs::stuck(threads.into_iter().chain(self.main.pid()))));
+                    answers.push(Input::Stuck(procs::stuck(
+                        threads.into_iter().chain(self.main.pid()),
+                    )));
                 }
                 Action::Report(kind, reason) => self.report(kind, &reason),
             }
@@ -228,7 +232,8 @@ impl Keeper<'_> {
     fn take_signals(&mut self) -> Result<()> {
         let mut stop = None;
         while let Some(info) = self.signals.read_signal().context(|| "cannot read signals")? {
-            stop = stop.or(Signal::from_number(info.ssi_signo as i32).and_then(|s| self.stop_for(s)));
+            stop =
+                stop.or(Signal::from_number(info.ssi_signo as i32).and_then(|s| self.stop_for(s)));
         }
         self.reap();
         if let Some((cause, reason)) = stop {
@@ -255,7 +260,8 @@ impl Keeper<'_> {
             || self.life().phase() == Phase::Killing
             || !self.life().main_is_alive();
         let deadlines = [
-            (is_unsettled && self.pen.is_some() && now < self.recheck_until).then(|| now + RECHECK_EVERY),
+            (is_unsettled && self.pen.is_some() && now < self.recheck_until)
+                .then(|| now + RECHECK_EVERY),
             self.life().deadline(&self.header.job.rules),
             self.signalling.deadline(),
             self.gauges.deadline(),

@@ -112,7 +112,9 @@ impl Peers {
             flags.set(PollFlags::POLLOUT, !peer.unsent.is_empty());
             PollFd::new(peer.stream.as_fd(), flags)
         });
-        peers.chain(self.listener.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)))
+        peers.chain(
+            self.listener.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)),
+        )
     }
 
     pub fn serve(&mut self, ready: &[bool], greeting: impl FnOnce() -> Vec<u8>) -> Vec<News> {

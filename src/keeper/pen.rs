@@ -60,7 +60,8 @@ impl Pen {
             self.cgroup.apply(&setting).context(|| format!("cannot set {}", setting.option()))?;
             limits.insert(setting.name.into(), Limit { value: setting.value, enforced: true });
         }
-        let present = if defaults.is_empty() { Default::default() } else { self.cgroup.controllers()? };
+        let present =
+            if defaults.is_empty() { Default::default() } else { self.cgroup.controllers()? };
         for setting in defaults {
             let enforced = present.contains(&setting.controller);
             if enforced {

@@ -61,9 +61,14 @@ pub enum Message {
     /// Goes to whoever starts a job, before any entry, in case the spool cannot be written.
     Header(Box<Header>),
     Entry(Box<Entry>),
-    Reply { id: u64, error: Option<String> },
+    Reply {
+        id: u64,
+        error: Option<String>,
+    },
     /// The job has no processes left: the watcher is to send what it still has.
     Drain,
     /// The keeper did not take the job on: another has it, or `error` happened.
-    Declined { error: Option<String> },
+    Declined {
+        error: Option<String>,
+    },
 }

@@ -96,7 +96,8 @@ impl Keeper<'_> {
             Order::Vacate { .. } => Until::SignalsSent,
             Order::Retire { .. } | Order::Reprieve { .. } | Order::Kill { .. } => Until::Now,
         };
-        self.step(Input::Order(order), clock::now()).map_err(|refusal| Error(refusal.to_string()))?;
+        self.step(Input::Order(order), clock::now())
+            .map_err(|refusal| Error(refusal.to_string()))?;
         Ok(until)
     }
 

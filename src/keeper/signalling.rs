@@ -54,8 +54,8 @@ impl Keeper<'_> {
 
     pub(super) fn queue_step(&mut self, signal: Signal) {
         // With no main process to pass it on, the others would only sit out their grace.
-        let main_only = self.header.job.spec.signal_to == SignalTo::Main
-            && !self.life().main_missed_the_stop();
+        let main_only =
+            self.header.job.spec.signal_to == SignalTo::Main && !self.life().main_missed_the_stop();
         self.stop_reclaiming();
         self.signalling.queue.push_back(Delivery { signal, main_only, reason: None });
     }

@@ -56,9 +56,10 @@ impl ScopePlan {
     /// The name may belong to an earlier attempt, or to a job of another runtime directory.
     pub fn second_try(&self, keeper: Pid, error: ScopeError) -> Result<ScopeRequest, ScopeError> {
         match error {
-            ScopeError::NameTaken(_) => {
-                Ok(ScopeRequest { name: format!("{}-{keeper}", self.0.name), ..self.for_keeper(keeper) })
-            }
+            ScopeError::NameTaken(_) => Ok(ScopeRequest {
+                name: format!("{}-{keeper}", self.0.name),
+                ..self.for_keeper(keeper)
+            }),
             other => Err(other),
         }
     }
@@ -114,8 +115,8 @@ impl Placement {
             }
             (_, None) => {
                 let own = Mount::find()?.own;
-                let started_by_systemd = std::env::var("SYSTEMD_EXEC_PID")
-                    .is_ok_and(|pid| pid == getpid().to_string());
+                let started_by_systemd =
+                    std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == getpid().to_string());
                 let is_free = choice == Choice::Auto
                     && may_leave(&own, is_agent && started_by_systemd)
                     && !is_under_scheduler();
@@ -160,6 +161,12 @@ impl Placement {
         }
     }
 
+    /// The cure for what keeps a controller that is here from jobs, if something does.
+    pub fn obstacle(&self, controller: Controller) -> Option<String> {
+        let Self::Nested(parent) = self else { return None };
+        parent.needs_leaf(&BTreeSet::from([controller])).err().map(|error| error.0)
+    }
+
     /// Refuses limits whose controller is not among `available`.
     pub fn check_limits(&self, limits: &Limits, available: &BTreeSet<Controller>) -> Result<()> {
         match settings(limits).iter().find(|setting| !available.contains(&setting.controller)) {
@@ -170,6 +177,16 @@ impl Placement {
                 self.cure(setting.controller)
             ),
             None => Ok(()),
+        }
+    }
+}
+
+impl std::fmt::Display for Placement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Nested(parent) => write!(f, "nested, in {}", parent.cgroup()),
+            Self::Scope(Bus::System) => f.write_str("scope, from the system's manager"),
+            Self::Scope(Bus::User) => f.write_str("scope, from the user's manager"),
         }
     }
 }

@@ -44,23 +44,32 @@ impl Parent {
         Ok(())
     }
 
-    /// Lets jobs have `wanted`. The kernel allows that only in a cgroup with no processes, so if
-    /// this one is the only process there, it moves to a leaf first.
-    pub fn hand_down(&self, wanted: &BTreeSet<Controller>) -> Result<Option<Leaf>> {
-        let missing: BTreeSet<Controller> = wanted - &self.0.handed_down()?;
-        let Some(first) = missing.first() else { return Ok(None) };
+    /// The kernel hands controllers down only from a cgroup with no processes. This says whether
+    /// the caller must first move out of the way, and refuses if others would have to.
+    pub fn needs_leaf(&self, wanted: &BTreeSet<Controller>) -> Result<bool> {
+        let handed_down = self.0.handed_down()?;
+        let Some(first) = wanted.difference(&handed_down).next() else { return Ok(false) };
         let is_top = !self.0.has("cgroup.type");
         let residents = if is_top { Vec::new() } else { self.0.own_processes()? };
-        if residents.is_empty() {
-            return self.0.hand_down(&missing, true).map(|()| None);
-        }
-        if residents != [getpid()] {
+        if residents.iter().any(|pid| *pid != getpid()) {
             fail!(
                 "the {first} controller cannot be enabled in {}, which holds other processes; \
                  start jobpen with `exec` or under `systemd-run --scope -p Delegate=yes`, use \
                  --placement scope, or name an empty cgroup with --cgroup-parent",
                 self.0
             );
+        }
+        Ok(!residents.is_empty())
+    }
+
+    /// Lets jobs have `wanted`.
+    pub fn hand_down(&self, wanted: &BTreeSet<Controller>) -> Result<Option<Leaf>> {
+        let missing: BTreeSet<Controller> = wanted - &self.0.handed_down()?;
+        if missing.is_empty() {
+            return Ok(None);
+        }
+        if !self.needs_leaf(&missing)? {
+            return self.0.hand_down(&missing, true).map(|()| None);
         }
         let what = || format!("cannot make a cgroup in {}", self.0);
         let leaf = Leaf {

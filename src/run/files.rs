@@ -15,7 +15,8 @@ pub struct Files {
 
 /// A stream that the caller set up, such as `/dev/stderr`, keeps what is already in it.
 fn create(path: &Path, option: &str) -> Result<File> {
-    let is_stream = path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc");
+    let is_stream =
+        path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc");
     let mut options = File::options();
     options.write(true).create(true).append(is_stream).truncate(!is_stream);
     options.open(path).context(|| format!("cannot write {option} {}", plain(path.display())))
@@ -66,7 +67,9 @@ impl Files {
         let added = self.add_events(&events[unwritten..]);
         // The front of a job that was stuck has reported that, and this report replaces it.
         if let (Some(1..), Some(file)) = (position(&mut self.report), &mut self.report) {
-            file.set_len(0).and_then(|()| file.rewind()).context(|| "cannot rewrite the --report file")?;
+            file.set_len(0)
+                .and_then(|()| file.rewind())
+                .context(|| "cannot rewrite the --report file")?;
         }
         added.and(self.write_report(record))
     }

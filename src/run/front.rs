@@ -47,7 +47,13 @@ pub struct Front<'a> {
 }
 
 impl<'a> Front<'a> {
-    pub fn new(keeper: Pid, lifeline: UnixStream, signals: Signals, watcher: Option<Watcher<()>>, shared: &'a mut Shared) -> Self {
+    pub fn new(
+        keeper: Pid,
+        lifeline: UnixStream,
+        signals: Signals,
+        watcher: Option<Watcher<()>>,
+        shared: &'a mut Shared,
+    ) -> Self {
         Self {
             keeper,
             link: Link::new(lifeline),
@@ -154,11 +160,11 @@ impl<'a> Front<'a> {
 
     fn obey(&mut self, meaning: Meaning) -> Result<()> {
         let (cause, life) = (Cause::Caller, &self.state.life);
-        let main = self.state.main.map(|main| Pid::from_raw(main.pid)).filter(|_| life.main_is_alive());
+        let main =
+            self.state.main.map(|main| Pid::from_raw(main.pid)).filter(|_| life.main_is_alive());
         match meaning {
-            Meaning::Key(Signal::INT) if life.phase() == Phase::Vacating => {
-                self.order(Order::Kill { cause, reason: "Ctrl-C was pressed during its grace".into() })
-            }
+            Meaning::Key(Signal::INT) if life.phase() == Phase::Vacating => self
+                .order(Order::Kill { cause, reason: "Ctrl-C was pressed during its grace".into() }),
             // The main process got the key too, and what follows is up to it.
             Meaning::Key(_) if life.has_started() && !self.is_waiting_for_others() => Ok(()),
             Meaning::Key(signal) | Meaning::Vacate(signal) => {
@@ -168,11 +174,17 @@ impl<'a> Front<'a> {
                 let by = clock::now() + TIME_TO_STOP;
                 self.main_may_be_stopped = is_from_terminal;
                 // Only its parent, the keeper, is told when it stops.
-                while self.signals.has_terminal() && clock::now() < by && main.is_some_and(|main| !procs::is_stopped(main)) {
+                while Signals::has_terminal()
+                    && clock::now() < by
+                    && main.is_some_and(|main| !procs::is_stopped(main))
+                {
                     std::thread::sleep(Span::from_millis(2).duration());
                 }
                 let reason = "`jobpen run` was stopped with Ctrl-Z or SIGTSTP".into();
-                self.link.send(Some(HOLD), Request::Order(Order::Hold { holder: Holder::Terminal, reason }))
+                self.link.send(
+                    Some(HOLD),
+                    Request::Order(Order::Hold { holder: Holder::Terminal, reason }),
+                )
             }
             Meaning::Resume => {
                 // A shell continues the whole group; `kill -CONT` reaches only us.
@@ -214,7 +226,11 @@ impl<'a> Front<'a> {
         let Some(replay) = self.shared.spool.replay()? else {
             fail!("the job's keeper {end} before the job started")
         };
-        self.take_in(Entry { version: replay.header.version, events: replay.events, state: replay.state });
+        self.take_in(Entry {
+            version: replay.header.version,
+            events: replay.events,
+            state: replay.state,
+        });
         let header = self.header.insert(replay.header);
         if self.state.is_finished() {
             return Ok(());
@@ -228,16 +244,19 @@ impl<'a> Front<'a> {
         }
         self.reap()?;
         self.drain_by = None;
-        let resumption = Resumption { main_exit: self.main_exit, must_vacate: true, has_reaper: true };
+        let resumption =
+            Resumption { main_exit: self.main_exit, must_vacate: true, has_reaper: true };
         let (ours, theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
         let mut ours = Some(ours);
         let keeper = process::fork(|| {
             drop((ours.take(), self.watcher.take()));
             self.shared.be_keeper(false, |spool, writer| {
-                keeper::resume(&resumption, Post { spool, writer, first_peer: Some(theirs) }).map(Some)
+                keeper::resume(&resumption, Post { spool, writer, first_peer: Some(theirs) })
+                    .map(Some)
             })
         });
-        self.keeper = keeper.context(|| "cannot replace the job's keeper; `jobpen list` tries again")?;
+        self.keeper =
+            keeper.context(|| "cannot replace the job's keeper; `jobpen list` tries again")?;
         let Some(lifeline) = ours else { fail!("the lifeline is missing") };
         self.link = Link::new(lifeline);
         if self.watcher.is_some() {

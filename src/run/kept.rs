@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use nix::sys::prctl;
 use nix::unistd::{dup2_stderr, geteuid, setsid};
 
+use crate::clock;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{JobId, Record, Span};
 use crate::keeper::link::{self, Link};
@@ -12,7 +13,6 @@ use crate::keeper::protocol::{Message, Request};
 use crate::keeper::{self, Post, Resumption};
 use crate::spool::{Replay, Runs, Spool, Writer};
 use crate::sys::{descriptors, process};
-use crate::clock;
 
 /// How long a keeper has to answer, or to appear.
 const PATIENCE: Span = Span::from_secs(10);
@@ -46,7 +46,8 @@ fn revive(spool: &Spool, mut writer: Writer, id: JobId) -> Result<()> {
         let apart = null.is_ok_and(|null| {
             setsid().and(dup2_stderr(null)).and(prctl::set_name(keeper::PROCESS_NAME)).is_ok()
         });
-        let resumption = Resumption { must_vacate: matches!(id, JobId::Run(_)), ..Resumption::default() };
+        let resumption =
+            Resumption { must_vacate: matches!(id, JobId::Run(_)), ..Resumption::default() };
         let post = Post { spool, writer: &mut writer, first_peer: None };
         u8::from(!apart || keeper::resume(&resumption, post).is_err())
     });
@@ -75,7 +76,9 @@ impl Kept {
                 return Ok(Some(Self { spool, is_own, replay, link }));
             }
             let id = replay.header.job.id;
-            if let Some(writer) = (is_own && !is_revived).then(|| spool.take_over()).transpose()?.flatten() {
+            if let Some(writer) =
+                (is_own && !is_revived).then(|| spool.take_over()).transpose()?.flatten()
+            {
                 revive(&spool, writer, id)?;
                 is_revived = true;
             }
@@ -84,6 +87,11 @@ impl Kept {
             }
             std::thread::sleep(RETRY.duration());
         }
+    }
+
+    /// Hangs up, so that a list of many jobs holds no descriptors.
+    pub fn detached(self) -> Self {
+        Self { link: None, ..self }
     }
 
     pub fn record(&self) -> Record {

@@ -62,7 +62,8 @@ fn complain(result: Result<()>) {
 pub fn run(options: Options) -> Result<Record> {
     let Options { spec, files, .. } = options;
     let account = spec.user.as_deref().map(Account::named).transpose()?;
-    let account = account.filter(|account| geteuid().is_root() || account.identity.uid != geteuid().as_raw());
+    let account =
+        account.filter(|account| geteuid().is_root() || account.identity.uid != geteuid().as_raw());
     if account.is_some() && !geteuid().is_root() {
         fail!("only root may run a job as another user; drop --user, or use sudo");
     }
@@ -90,13 +91,18 @@ pub fn run(options: Options) -> Result<Record> {
     account.iter().for_each(|account| account.take_over(&mut environment));
     let mut rules = Rules::new(&spec, spec.ladder_or(StopSignal::TERM, Ladder::DEFAULT_GRACE));
     rules.killing_timeout = options.killing_timeout;
-    let owner = account.as_ref().map_or(Owner { name: String::new(), uid: runs.uid }, Account::owner);
+    let owner =
+        account.as_ref().map_or(Owner { name: String::new(), uid: runs.uid }, Account::owner);
     let launch = Launch {
         place,
         environment,
         identity: account.map(|account| account.identity),
         default_limits: spec.requested_limits(),
-        temporary: if spec.private_tmp { dirs::temporary().as_path().into() } else { Default::default() },
+        temporary: if spec.private_tmp {
+            dirs::temporary().as_path().into()
+        } else {
+            Default::default()
+        },
         seq: 0,
         is_watched: false,
         job: Job { id, attempt: 1, spec, owner, submitted_at: clock::wall(), rules },
@@ -112,7 +118,12 @@ pub fn run(options: Options) -> Result<Record> {
     record
 }
 
-fn launch_and_attend(mut launch: Launch, bus: Option<Bus>, signals: Signals, shared: &mut Shared) -> Result<Record> {
+fn launch_and_attend(
+    mut launch: Launch,
+    bus: Option<Bus>,
+    signals: Signals,
+    shared: &mut Shared,
+) -> Result<Record> {
     prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
     // Without one, the record says that its coverage is partial, and `doctor` says why.
     let mut watcher = Watcher::open().ok();
@@ -167,7 +178,9 @@ impl Shared {
             .and_then(|()| keep(&self.spool, &mut self.writer));
         match kept {
             Ok(Some(parting)) if !parting.is_attended => {
-                complain(self.files.rewrite(&self.spool, &record_of(&parting.header, &parting.state)));
+                complain(
+                    self.files.rewrite(&self.spool, &record_of(&parting.header, &parting.state)),
+                );
                 complain(self.leaf.as_ref().map_or(Ok(()), Leaf::leave));
                 0
             }

@@ -19,7 +19,9 @@ pub enum Meaning {
     Vacate(Signal),
     /// Ctrl-C or Ctrl-\, which the job got too.
     Key(Signal),
-    Pause { is_from_terminal: bool },
+    Pause {
+        is_from_terminal: bool,
+    },
     Resume,
     PassOn(Signal),
     ChildEnded,
@@ -41,20 +43,24 @@ impl Signals {
         }
         let usual = STOPPING.into_iter().chain([Signal::TSTP, Signal::USR1, Signal::USR2]);
         let usual = usual.filter(|signal| !signals::is_ignored(*signal));
-        let set = signals::set_of(usual.chain([Signal::CONT, Signal::CHLD]).chain(vacate_on.clone()));
+        let set =
+            signals::set_of(usual.chain([Signal::CONT, Signal::CHLD]).chain(vacate_on.clone()));
         let what = || "cannot catch signals";
         let callers_mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK).context(what)?;
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
         Ok(Self { fd: fd.context(what)?, vacate_on, callers_mask, caller_ignores_sigchld })
     }
 
-    pub fn inheritance(&self) -> Inheritance {
+    pub fn has_terminal() -> bool {
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        let terminal = std::fs::File::options().read(true).custom_flags(flags).open("/dev/tty");
+        std::fs::File::options().read(true).custom_flags(flags).open("/dev/tty").is_ok()
+    }
+
+    pub fn inheritance(&self) -> Inheritance {
         Inheritance {
             mask: self.callers_mask,
             ignores_sigchld: self.caller_ignores_sigchld,
-            group: terminal.is_ok().then(getpgrp),
+            group: Self::has_terminal().then(getpgrp),
         }
     }
 

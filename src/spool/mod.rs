@@ -3,6 +3,7 @@
 //! Creating the file claims the job. Whoever keeps the job holds a lock on it, so a spool that is
 //! neither finished nor locked belongs to a job that needs a new keeper.
 
+mod agent;
 mod format;
 mod runs;
 
@@ -18,6 +19,7 @@ use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::{Event, OsText, plain};
 
+pub use agent::AgentSpools;
 pub use format::{Entry, Header, Job, MainId, PrivateTmp, State, VERSION};
 pub use runs::Runs;
 
@@ -95,6 +97,20 @@ impl std::fmt::Display for Spool {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         plain(&self.0).fmt(f)
     }
+}
+
+/// What `parse` makes of the names of the spools in `dir`, sorted.
+fn list<T: Ord>(dir: &Path, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
+    let list = || -> io::Result<Vec<T>> {
+        let mut found = Vec::new();
+        for entry in std::fs::read_dir(dir)? {
+            let name = entry?.file_name();
+            found.extend(name.to_str().and_then(|name| parse(name.strip_suffix(".spool")?)));
+        }
+        found.sort_unstable();
+        Ok(found)
+    };
+    list().context(|| format!("cannot list {}", plain(dir.display())))
 }
 
 pub fn replay(mut text: impl BufRead) -> Result<Option<Replay>> {

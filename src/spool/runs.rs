@@ -42,9 +42,7 @@ impl Runs {
         if caller.is_root() {
             uids.extend(runtime.metadata().ok().map(|meta| meta.uid()).filter(|uid| *uid != 0));
         }
-        let is_genuine = |runs: &Self| {
-            runs.dir.symlink_metadata().is_ok_and(|meta| meta.is_dir() && meta.uid() == runs.uid)
-        };
+        let is_genuine = |runs: &Self| dirs::is_owned_by(&runs.dir, runs.uid);
         Ok(uids.into_iter().map(|uid| Self::of(&runtime, uid)).filter(is_genuine).collect())
     }
 
@@ -58,17 +56,7 @@ impl Runs {
 
     /// The ids of the spools here, oldest first.
     pub fn ids(&self) -> Result<Vec<JobId>> {
-        let list = || -> io::Result<Vec<JobId>> {
-            let mut ids = Vec::new();
-            for entry in std::fs::read_dir(&self.dir)? {
-                let name = entry?.file_name();
-                let stem = name.to_str().and_then(|name| name.strip_suffix(".spool"));
-                ids.extend(stem.and_then(|stem| stem.parse::<JobId>().ok()));
-            }
-            ids.sort_unstable();
-            Ok(ids)
-        };
-        list().context(|| format!("cannot list {}", plain(self.dir.display())))
+        super::list(&self.dir, |stem| stem.parse().ok())
     }
 
     fn next_number(&self) -> io::Result<u64> {
@@ -86,7 +74,9 @@ impl Runs {
     pub fn claim_next(&self) -> Result<(JobId, Spool, Writer)> {
         loop {
             let number = self.next_number();
-            let id = JobId::Run(number.context(|| format!("cannot write in {}", plain(self.dir.display())))?);
+            let id = JobId::Run(
+                number.context(|| format!("cannot write in {}", plain(self.dir.display())))?,
+            );
             let spool = self.spool(id);
             if let Some(writer) = spool.claim()? {
                 return Ok((id, spool, writer));

@@ -1,7 +1,7 @@
 //! System calls that no safe crate offers. This is the only place for `unsafe`.
 
-pub mod netlink;
 pub mod descriptors;
+pub mod netlink;
 pub mod process;
 pub mod signals;
 

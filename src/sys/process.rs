@@ -26,7 +26,8 @@ impl PidFd {
     pub fn send(&self, signal: Signal) -> nix::Result<()> {
         let (fd, no_info) = (self.0.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
         // SAFETY: a null `siginfo` is allowed, and there is no other pointer.
-        let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.number(), no_info, 0) };
+        let sent =
+            unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal.number(), no_info, 0) };
         match Errno::result(sent) {
             Ok(_) | Err(Errno::ESRCH) => Ok(()),
             Err(errno) => Err(errno),
@@ -43,7 +44,7 @@ impl PidFd {
             status: i32,
         }
         let mut info = Info { mask: EXIT, other: [0; 13], status: 0 };
-        let request = nix::request_code_readwrite!(0xff, 11, size_of::<Info>());
+        let request = libc::_IOWR::<Info>(0xff, 11);
         // SAFETY: PIDFD_GET_INFO writes at most the size in the request, which is that of `info`.
         let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut info) };
         Exit::from_wait_status(info.status).filter(|_| result == 0 && info.mask & EXIT != 0)

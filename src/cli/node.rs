@@ -1,0 +1,129 @@
+//! `jobpen node` and `jobpen drain`.
+
+use std::process::ExitCode;
+
+use super::jobs::Jobs;
+use super::options::assignment;
+use super::output::{self, note, say, say_json};
+use crate::api::{self, Client, Node};
+use crate::error::Result;
+use crate::job::{JobId, Phase, plain};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    change: Option<Change>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Change {
+    /// Add machine attributes, or override sensed ones
+    Set {
+        #[arg(value_name = "NAME=EXPR", required = true, value_parser = assignment)]
+        assignments: Vec<(String, String)>,
+    },
+    /// Undo `node set`
+    Unset {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    /// Admit jobs again, and let those that are retiring run on
+    #[arg(long)]
+    cancel: bool,
+    /// Return only when no job is running
+    #[arg(long, conflicts_with = "cancel")]
+    wait: bool,
+    /// Print the node as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut agent = Client::require()?;
+    let change = args.change.map(|change| match change {
+        Change::Set { assignments } => {
+            api::SetAttributes { set: Some(assignments.into_iter().collect()), unset: None }
+        }
+        Change::Unset { names } => api::SetAttributes { set: None, unset: Some(names) },
+    });
+    let node: Node = match &change {
+        Some(change) => agent.call("SetAttributes", change)?,
+        None => agent.call("Node", ())?,
+    };
+    match (args.json, change) {
+        (true, _) => say_json(&node)?,
+        (false, None) => say(describe(&node))?,
+        (false, Some(_)) => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(node: &Node) -> String {
+    let or_none =
+        |words: Vec<String>| if words.is_empty() { "none".into() } else { words.join(", ") };
+    let state = match (node.shutting_down, node.draining) {
+        (true, _) => "shutting down",
+        (false, true) => "draining; `jobpen drain --cancel` admits jobs again",
+        (false, false) => "admitting jobs",
+    };
+    let jobs = node
+        .jobs
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(phase, count)| format!("{count} {phase}"));
+    let summary = [
+        ("agent", format!("{}, pid {}", node.version, node.pid)),
+        ("state", state.into()),
+        ("placement", node.placement.clone()),
+        ("controllers", or_none(node.controllers.clone())),
+        (
+            "crashes",
+            node.unwatched.as_ref().map_or("watched".into(), |why| format!("not watched: {why}")),
+        ),
+        ("CPUs", format!("{} free of {}", node.cpus_free, node.cpus)),
+        ("memory", format!("{} free of {}", node.memory_free_bytes, node.memory_bytes)),
+        ("jobs", or_none(jobs.collect())),
+    ];
+    let attributes = node.attributes.iter().map(|(name, value)| {
+        let set = node.overrides.iter().find(|(set, _)| set.eq_ignore_ascii_case(name));
+        let value = if value.is_null() { "undefined".into() } else { value.to_string() };
+        let origin = set.map(|(_, text)| format!("  (node set {name}={text})")).unwrap_or_default();
+        (plain(name).to_string(), plain(value + &origin).to_string())
+    });
+    let summary = summary.map(|(name, value)| (name, plain(value).to_string()));
+    format!("{}\n\n{}", output::fields(summary), output::fields(attributes))
+}
+
+pub fn drain(args: DrainArgs) -> Result<ExitCode> {
+    let mut node: Node =
+        Client::require()?.call("Drain", api::Drain { cancel: Some(args.cancel) })?;
+    let running = |node: &Node| -> u64 {
+        node.jobs
+            .iter()
+            .filter(|(phase, _)| **phase != Phase::Pending)
+            .map(|(_, count)| count)
+            .sum()
+    };
+    if args.wait {
+        let mut jobs = Jobs::open()?;
+        for record in jobs.list(false)? {
+            if matches!(record.id, JobId::Agent(_)) && record.phase != Phase::Pending {
+                jobs.wait(record.id)?;
+            }
+        }
+        node = Client::require()?.call("Node", ())?;
+    }
+    if args.json {
+        say_json(&node)?;
+    } else if node.draining && running(&node) > 0 {
+        note(format!("draining; jobs still running: {}", running(&node)));
+    }
+    Ok(ExitCode::SUCCESS)
+}
