@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::classad::Expr;
 use crate::config::Diagnostic;
 use crate::error::{Context, Error, Result};
-use crate::job::{OsText, Submission, plain, shell_words};
+use crate::job::{OsText, Submission, current_environment, plain, shell_words};
 use crate::submit_file::{Job, SubmitFile, Submitter};
 
 /// `$(Cluster)` until the agent has given ids.
@@ -28,9 +28,7 @@ impl CheckedFile {
     pub fn read(path: &Path) -> Result<Self> {
         let submitter = Submitter {
             directory: std::env::current_dir().context(|| "cannot find the current directory")?,
-            environment: std::env::vars_os()
-                .map(|(name, value)| [name, value].join("=".as_ref() as &std::ffi::OsStr).into())
-                .collect(),
+            environment: current_environment(),
             now: jiff::ZonedDateTime::now(),
         };
         let source = disk::source(path).map_err(|error| Error(plain(error).to_string()))?;

@@ -1,11 +1,11 @@
 //! What this process may use of the machine.
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use procfs::process::Process;
 use procfs::{Current, Meminfo};
 
+use crate::cgroup::Mount;
 use crate::config::{Environment, Host};
 use crate::error::{Context, Result};
 use crate::job::Size;
@@ -15,7 +15,8 @@ use crate::job::Size;
 pub fn host() -> Result<Host> {
     let cpus = std::thread::available_parallelism().context(|| "cannot count the CPUs")?;
     let installed = Size(Meminfo::current().context(|| "cannot read /proc/meminfo")?.mem_total);
-    let limit = own_cgroup()?.map(|(mount, own)| memory_limit(&mount, &own)).transpose()?.flatten();
+    // Policy can be checked on a machine without cgroup v2, where no such limit exists.
+    let limit = Mount::find().map_or(Ok(None), |mount| memory_limit(&mount.point, &mount.own))?;
     let name = nix::unistd::gethostname().context(|| "cannot read the host's name")?;
     Ok(Host {
         cpus: cpus.get().try_into().unwrap_or(u32::MAX),
@@ -28,24 +29,9 @@ pub fn host() -> Result<Host> {
 }
 
 /// This process's variables, for `$ENV()`.
-pub fn environment() -> Environment {
+fn environment() -> Environment {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
-}
-
-/// The cgroup2 mount, and our cgroup's directory in it.
-fn own_cgroup() -> Result<Option<(PathBuf, PathBuf)>> {
-    let myself = Process::myself().context(|| "cannot open /proc/self")?;
-    let cgroups = myself.cgroups().context(|| "cannot read /proc/self/cgroup")?;
-    let mounts = myself.mountinfo().context(|| "cannot read /proc/self/mountinfo")?;
-    let Some(own) = cgroups.into_iter().find(|cgroup| cgroup.hierarchy == 0) else {
-        return Ok(None);
-    };
-    Ok(mounts.into_iter().filter(|mount| mount.fs_type == "cgroup2").find_map(|mount| {
-        let directory =
-            mount.mount_point.join(Path::new(&own.pathname).strip_prefix(mount.root).ok()?);
-        Some((mount.mount_point, directory))
-    }))
 }
 
 fn memory_limit(mount: &Path, own: &Path) -> Result<Option<Size>> {
