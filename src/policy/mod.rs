@@ -11,7 +11,7 @@
 //! |---|---|
 //! | jobs are submitted | [`Job::new`] and [`Scheduler::check`] refuse; once stored, [`Scheduler::enqueue`] |
 //! | a pending job is read back after a restart | [`Job::new`], [`Scheduler::enqueue`] |
-//! | a running job is found after a restart | [`Job::new`], [`Scheduler::adopt`], all before the first `decide` |
+//! | a running job is found after a restart | [`Job::new`], [`Scheduler::adopt`], all before the first `decide`, as are a stored drain and overrides |
 //! | a started job changes | [`Scheduler::update`] with [`Status::of`]; it gets no order before the first |
 //! | a job finishes, fails to start or is withdrawn | [`Scheduler::remove`], or [`Scheduler::requeue`] |
 //! | `node set`, `node unset` | [`Scheduler::set`], [`Scheduler::unset`]; store [`Scheduler::overrides`] |

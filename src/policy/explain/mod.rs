@@ -5,13 +5,13 @@ mod tree;
 pub use tree::Part;
 
 use super::rules::{Rule, Rulebook};
-use crate::classad::{BinaryOp, Context, Expr, Found, Kind, Side, UnaryOp, Value};
+use crate::classad::{BinaryOp, Context, Expr, Found, Kind, Name, Side, UnaryOp, Value};
 use crate::config::MacroUse;
 use crate::job::plain;
 
 const MAX_REASON_CHARS: usize = 600;
 const MAX_VALUE_CHARS: usize = 60;
-/// Bounds the work on a large policy, and the depth where rules name each other in a ring.
+/// Bounds the work on a large policy.
 const MAX_VISITS: usize = 300;
 
 pub struct Explainer<'a> {
@@ -19,6 +19,8 @@ pub struct Explainer<'a> {
     book: &'a Rulebook,
     side: Side,
     visits: usize,
+/// The rules being explained, which may name each other in a ring.
+open: Vec<Name>,
 }
 
 /// A clause that decided a value, or a name with the clauses under it.
@@ -30,7 +32,7 @@ enum Clause {
 impl<'a> Explainer<'a> {
     /// For expressions that stand in the ad on `side`.
     pub fn new(context: Context<'a>, book: &'a Rulebook, side: Side) -> Self {
-        Self { context, book, side, visits: 0 }
+        Self { context, book, side, visits: 0, open: Vec::new() }
     }
 
     /// Such as `OwnerLoadHigh (LoadAvg 1.3 - CondorLoadAvg 0.2 > 0.8)`. What it states is true,
@@ -54,7 +56,9 @@ impl<'a> Explainer<'a> {
             return vec![Clause::Named(label(&used.name, &value), self.clauses(expr, &used.inner))];
         }
         if let Some(rule) = self.rule_named_by(expr) {
-            let inside = self.clauses(&rule.expr, &rule.source.uses);
+            self.open.push(rule.name.clone());
+let inside = self.clauses(&rule.expr, &rule.source.uses);
+self.open.pop();
             return vec![Clause::Named(label(rule.name.as_str(), &value), inside)];
         }
         let Some(deciding) = self.deciding(expr, &value) else {
@@ -80,7 +84,7 @@ impl<'a> Explainer<'a> {
             (Side::My, Found::Expr(found))
                 if self.side == Side::My && found.literal().is_none() =>
             {
-                self.book.rule(name).map(|rule| &**rule)
+                self.book.rule(name).filter(|_| !self.open.contains(name)).map(|rule| &**rule)
             }
             _ => None,
         }
@@ -134,15 +138,31 @@ impl<'a> Explainer<'a> {
             {
                 let (op, right) = &rest[0];
                 let shown = if *truth { *op } else { opposite(*op) };
+                let is_same = matches!(shown, BinaryOp::Equal | BinaryOp::Is) && is_constant(right);
+                if is_same && matches!(left.kind(), Kind::Attribute(..)) {
+                    return format!("{left} is {}", brief(&self.value(left)));
+                }
                 let (left, right) = (self.term(left, op.level()), self.term(right, op.level()));
                 format!("{left} {} {right}", shown.symbol())
             }
             (Kind::Attribute(..), _) => format!("{expr} is {}", brief(value)),
+            (_, Value::Undefined) if let Some(missing) = self.first_undefined(expr) => {
+                format!("{missing} is undefined")
+            }
             (Kind::Literal(_), _) => format!("always {}", brief(value)),
             (_, Value::Bool(true)) => self.term(expr, 0),
             _ if is_constant(expr) => format!("always {}", brief(value)),
             _ => format!("{} is {}", self.term(expr, 0), brief(value)),
         }
+    }
+
+    /// The attribute that makes `expr` undefined.
+    fn first_undefined<'e>(&self, expr: &'e Expr) -> Option<&'e Expr> {
+        if matches!(expr.kind(), Kind::Attribute(..)) {
+            return Some(expr);
+        }
+        let mut parts = expr.children().into_iter();
+        self.first_undefined(parts.find(|part| self.value(part) == Value::Undefined)?)
     }
 
     /// `expr` with the value after each attribute, as an operand of an operator at level `within`.
@@ -162,6 +182,9 @@ impl<'a> Explainer<'a> {
                         _ => since,
                     };
                     return format!("{seconds}s since {since}");
+                }
+                if rest[0].0 == BinaryOp::Elvis && self.value(first) != Value::Undefined {
+                    return self.term(first, within);
                 }
                 let level = rest[0].0.level();
                 let mut text = self.term(first, level);

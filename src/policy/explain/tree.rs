@@ -28,8 +28,11 @@ impl Explainer<'_> {
             names.push(used.name.clone());
             macros = &used.inner;
         }
-        let (inside, macros) = match self.rule_named_by(expr) {
-            Some(rule) => (vec![&rule.expr], &rule.source.uses[..]),
+        let depth = self.open.len();
+let (inside, macros) = match self.rule_named_by(expr) { Some(rule) => {
+self.open.push(rule.name.clone());
+(vec![&rule.expr], &rule.source.uses[..])
+}
             None if is_constant(expr) => (Vec::new(), macros),
             None => (expr.children(), macros),
         };
@@ -40,7 +43,8 @@ impl Explainer<'_> {
                 parts.push(self.part(child, macros, level + 1));
             }
         }
-        let text = shorten(&expr.to_string(), MAX_TEXT_CHARS);
+        self.open.truncate(depth);
+let text = shorten(&expr.to_string(), MAX_TEXT_CHARS);
         Part { macros: names, text, value: self.value(expr), parts }
     }
 }

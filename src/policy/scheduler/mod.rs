@@ -6,6 +6,8 @@ mod occupancy;
 mod preemption;
 mod review;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -15,11 +17,11 @@ use super::rules::{Knob, Rule, Rulebook};
 use super::view::{Activity, Node, Slot, Timed, View};
 use super::{Job, Needs, Now, Policy, Readings, Room, Settings, Status};
 use crate::classad::{Expr, Found, Name, Scope, Side, Value};
-use crate::job::{Cause, Invalid, JobId, Moment, Span};
+use crate::job::{Invalid, JobId, Moment, Span};
 use crate::lifecycle::{Order, Rules};
 use judge::{Judge, Ledger};
 use occupancy::Occupancy;
-use run::{Entry, Flaps, Rank, Run};
+use run::{Entry, Flaps, Rank, Retirement, Run};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
@@ -218,6 +220,11 @@ impl Scheduler {
             self.to_rank = self.jobs.keys().copied().collect();
         }
         (self.node.book, self.reads) = (book, reads);
+for run in self.jobs.values_mut().filter_map(|entry| entry.run.as_mut()) {
+    if let Retirement::Ordered(_, changed) = &mut run.retirement {
+        *changed = None;
+    }
+}
         self.start_round();
         self.review_all();
     }
@@ -255,9 +262,7 @@ impl Scheduler {
         let entered = now.ago(unchanged_for).max(began);
         run.report(status, now.moment, entered);
         run.entered_activity(entered);
-        if let Some(cause @ (Cause::Policy | Cause::Hold)) = status.cause {
-            run.evicted = Some((cause, "PREEMPT: it was true before the agent restarted".into()));
-        }
+
         (entry.run, entry.flaps.reported) = (Some(run.into()), flapped);
         self.to_review.insert((false, id));
         self.must_admit = true;
@@ -321,7 +326,7 @@ impl Scheduler {
     /// Takes a job out of its slot, or out of the queue.
     fn vacate_place(&mut self, id: JobId, now: Now) -> Option<Box<Run>> {
         /// With more barred jobs than this, they wait for the next poll.
-        const FEW: usize = 64;
+        const FEW: usize = 16;
         let entry = self.jobs.get_mut(&id)?;
         let Some(run) = entry.run.take() else {
             let turn = (Reverse(entry.rank), id);
@@ -345,7 +350,11 @@ impl Scheduler {
         self.job_needs.keys().fold(self.reads.all, |all, more| all | *more)
     }
 
-    pub fn next_poll(&self) -> Option<Moment> {
+    fn watches_running_jobs(&self) -> bool {
+self.reads.running_jobs && self.needs() != Needs::NOTHING
+}
+
+pub fn next_poll(&self) -> Option<Moment> {
         let any_pending = self.admits() && !self.pending_by_user.is_empty();
         let any_watched = self.reads.running_jobs && !self.occupancy.jobs.is_empty();
         let next = self.last_poll.map(|last| last + self.settings().polling_interval);

@@ -39,7 +39,8 @@ impl Judge<'_> {
             .as_str()
             .map(|text| plain(text.chars().take(500).collect::<String>()).to_string());
         let subcode = self.value(Knob::WantHoldSubcode).integer().map(|it| format!("subcode {it}"));
-        let parts = text.into_iter().chain(subcode).chain([self.because(Knob::WantHold)]);
+        let text = text.unwrap_or_else(|| self.because(Knob::WantHold));
+        let parts = [text].into_iter().chain(subcode).chain([self.reason(Knob::Preempt)]);
         (Cause::Hold, format!("WANT_HOLD: {}", parts.collect::<Vec<_>>().join("; ")))
     }
 
@@ -119,14 +120,15 @@ impl Scheduler {
             Retirement::Ordered(old, at)
                 if old == terms
                     || Terms { after, ..old } == terms
-                        && now.moment - at < RESTATE_EVERY
+                        && self.watches_running_jobs()
+&& at.is_some_and(|at| now.moment - at < RESTATE_EVERY)
                         && after.min(old.after) > soon =>
             {
                 return (after > ran).then_some(());
             }
             // The job has its reason in full, which the scheduler before us knew and we do not.
             Retirement::Found(found) if found == cause && run.evicted.is_some() && after > ran => {
-                self.run_mut(job)?.retirement = Retirement::Ordered(terms, now.moment);
+                self.run_mut(job)?.retirement = Retirement::Ordered(terms, None);
                 return Some(());
             }
             _ => {}
@@ -143,7 +145,8 @@ impl Scheduler {
         let order = Order::Retire { cause, reason, after, no_grace };
         self.decisions.push(Decision::Order { job, order });
         let run = self.run_mut(job)?;
-        run.retirement = Retirement::Ordered(terms, now.moment);
+        let is_restated = matches!(run.retirement, Retirement::Ordered(..));
+run.retirement = Retirement::Ordered(terms, is_restated.then_some(now.moment));
         run.assume(now.moment, |status| {
             (status.phase, status.cause) = (Phase::Retiring, Some(cause))
         });
@@ -183,7 +186,7 @@ impl Scheduler {
             let (reason, reclaims) =
                 (resumed.reason(Knob::Suspend), resumed.fires(Knob::SuspendReclaim));
             let run = self.run_mut(job)?;
-            run.suspension.clone_from(&reason);
+            run.suspension = Some(reason.clone());
             run.assume(now.moment, |status| status.held_by_policy = true);
             self.decisions.push(Decision::Order { job, order: Order::Hold { holder, reason } });
             self.decisions.extend(reclaims.then_some(Decision::Reclaim { job }));
@@ -210,11 +213,11 @@ impl Scheduler {
         let entry = self.jobs.get_mut(&job)?;
         let run = entry.run.as_mut()?;
         run.assume(now.moment, |status| status.held_by_policy = false);
-        let flapping = entry.flaps.cycle(now.moment).map(|took| {
-            let (times, took, stay) = (Flaps::CYCLES, took.rounded(), &run.suspension);
+        let flapping = run.suspension.take().and_then(|stay| {
+            let (times, took) = (Flaps::CYCLES, entry.flaps.cycle(now.moment)?.rounded());
             let reason =
                 format!("suspended and continued {times} times in {took}. {stay}. {reason}");
-            Decision::Flapping { job, reason }
+            Some(Decision::Flapping { job, reason })
         });
         self.decisions.push(Decision::Order { job, order: Order::Release { holder, reason } });
         self.decisions.extend(flapping);

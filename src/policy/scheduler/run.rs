@@ -68,7 +68,8 @@ pub struct Terms {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Retirement {
     None,
-    Ordered(Terms, Moment),
+    /// With the time of the last change to the terms, under the present rules.
+Ordered(Terms, Option<Moment>),
     /// The job is retiring on terms that this scheduler did not give, or has since withdrawn.
     Found(Cause),
 }
@@ -93,8 +94,8 @@ pub struct Run {
     /// The waiting job that its room is for.
     pub displaced_by: Option<JobId>,
     pub retirement: Retirement,
-    /// Why policy last suspended it.
-    pub suspension: String,
+    /// Why this scheduler has it suspended.
+    pub suspension: Option<String>,
     /// Its own expressions are slow, so it is looked at after the others.
     pub is_costly: bool,
 }
@@ -128,7 +129,7 @@ impl Run {
             evicted: None,
             displaced_by: None,
             retirement: Retirement::None,
-            suspension: "SUSPEND".into(),
+            suspension: None,
             is_costly: false,
         }
     }
@@ -157,6 +158,10 @@ impl Run {
             (Phase::Retiring, Some(cause), Retirement::None) => Retirement::Found(cause),
             (.., known) => known,
         };
+        if let Some(cause @ (Cause::Policy | Cause::Hold)) = status.cause {
+            let reason = || "PREEMPT: it was true before the agent restarted".into();
+            self.evicted.get_or_insert_with(|| (cause, reason()));
+        }
         self.settle(entered);
     }
 
