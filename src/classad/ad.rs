@@ -107,17 +107,8 @@ impl Ad {
         self.0.insert(name.into(), expr.into());
     }
 
-    pub fn remove(&mut self, name: &Name) -> Option<Expr> {
-        self.0.remove(name)
-    }
-
     pub fn get(&self, name: &Name) -> Option<&Expr> {
         self.0.get(name)
-    }
-
-    /// The attributes, in no particular order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, &Expr)> {
-        self.0.iter()
     }
 }
 

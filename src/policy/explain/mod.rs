@@ -19,8 +19,8 @@ pub struct Explainer<'a> {
     book: &'a Rulebook,
     side: Side,
     visits: usize,
-/// The rules being explained, which may name each other in a ring.
-open: Vec<Name>,
+    /// The rules being explained, which may name each other in a ring.
+    open: Vec<Name>,
 }
 
 /// A clause that decided a value, or a name with the clauses under it.
@@ -57,8 +57,8 @@ impl<'a> Explainer<'a> {
         }
         if let Some(rule) = self.rule_named_by(expr) {
             self.open.push(rule.name.clone());
-let inside = self.clauses(&rule.expr, &rule.source.uses);
-self.open.pop();
+            let inside = self.clauses(&rule.expr, &rule.source.uses);
+            self.open.pop();
             return vec![Clause::Named(label(rule.name.as_str(), &value), inside)];
         }
         let Some(deciding) = self.deciding(expr, &value) else {

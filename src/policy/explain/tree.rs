@@ -29,10 +29,11 @@ impl Explainer<'_> {
             macros = &used.inner;
         }
         let depth = self.open.len();
-let (inside, macros) = match self.rule_named_by(expr) { Some(rule) => {
-self.open.push(rule.name.clone());
-(vec![&rule.expr], &rule.source.uses[..])
-}
+        let (inside, macros) = match self.rule_named_by(expr) {
+            Some(rule) => {
+                self.open.push(rule.name.clone());
+                (vec![&rule.expr], &rule.source.uses[..])
+            }
             None if is_constant(expr) => (Vec::new(), macros),
             None => (expr.children(), macros),
         };
@@ -44,7 +45,7 @@ self.open.push(rule.name.clone());
             }
         }
         self.open.truncate(depth);
-let text = shorten(&expr.to_string(), MAX_TEXT_CHARS);
+        let text = shorten(&expr.to_string(), MAX_TEXT_CHARS);
         Part { macros: names, text, value: self.value(expr), parts }
     }
 }

@@ -220,11 +220,11 @@ impl Scheduler {
             self.to_rank = self.jobs.keys().copied().collect();
         }
         (self.node.book, self.reads) = (book, reads);
-for run in self.jobs.values_mut().filter_map(|entry| entry.run.as_mut()) {
-    if let Retirement::Ordered(_, changed) = &mut run.retirement {
-        *changed = None;
-    }
-}
+        for run in self.jobs.values_mut().filter_map(|entry| entry.run.as_mut()) {
+            if let Retirement::Ordered(_, changed) = &mut run.retirement {
+                *changed = None;
+            }
+        }
         self.start_round();
         self.review_all();
     }
@@ -351,10 +351,10 @@ for run in self.jobs.values_mut().filter_map(|entry| entry.run.as_mut()) {
     }
 
     fn watches_running_jobs(&self) -> bool {
-self.reads.running_jobs && self.needs() != Needs::NOTHING
-}
+        self.reads.running_jobs && self.needs() != Needs::NOTHING
+    }
 
-pub fn next_poll(&self) -> Option<Moment> {
+    pub fn next_poll(&self) -> Option<Moment> {
         let any_pending = self.admits() && !self.pending_by_user.is_empty();
         let any_watched = self.reads.running_jobs && !self.occupancy.jobs.is_empty();
         let next = self.last_poll.map(|last| last + self.settings().polling_interval);

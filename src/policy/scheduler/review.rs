@@ -121,7 +121,7 @@ impl Scheduler {
                 if old == terms
                     || Terms { after, ..old } == terms
                         && self.watches_running_jobs()
-&& at.is_some_and(|at| now.moment - at < RESTATE_EVERY)
+                        && at.is_some_and(|at| now.moment - at < RESTATE_EVERY)
                         && after.min(old.after) > soon =>
             {
                 return (after > ran).then_some(());
@@ -146,7 +146,7 @@ impl Scheduler {
         self.decisions.push(Decision::Order { job, order });
         let run = self.run_mut(job)?;
         let is_restated = matches!(run.retirement, Retirement::Ordered(..));
-run.retirement = Retirement::Ordered(terms, is_restated.then_some(now.moment));
+        run.retirement = Retirement::Ordered(terms, is_restated.then_some(now.moment));
         run.assume(now.moment, |status| {
             (status.phase, status.cause) = (Phase::Retiring, Some(cause))
         });

@@ -69,7 +69,7 @@ pub struct Terms {
 pub enum Retirement {
     None,
     /// With the time of the last change to the terms, under the present rules.
-Ordered(Terms, Option<Moment>),
+    Ordered(Terms, Option<Moment>),
     /// The job is retiring on terms that this scheduler did not give, or has since withdrawn.
     Found(Cause),
 }
