@@ -1,6 +1,7 @@
 //! jobpen runs each job in a cgroup of its own. Its interfaces are the command line and the
 //! Varlink API; this library exists for the `jobpen` program alone.
 
+mod agent;
 mod api;
 mod cgroup;
 mod classad;
@@ -10,6 +11,7 @@ mod config;
 mod dirs;
 mod error;
 mod event_log;
+mod history;
 mod job;
 mod keeper;
 mod lifecycle;

@@ -23,6 +23,18 @@ pub fn status(pid: Pid, key: &str) -> Option<String> {
     status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
 }
 
+/// Soft and hard resource limits, in the kernel's order.
+pub fn rlimits(pid: Pid) -> Option<Vec<(u64, u64)>> {
+    const NAME_COLUMNS: usize = 26;
+    let limit = |word: &str| if word == "unlimited" { Some(u64::MAX) } else { word.parse().ok() };
+    let pair = |line: &str| {
+        let mut words = line.get(NAME_COLUMNS..)?.split_whitespace().map(limit);
+        words.next()?.zip(words.next()?)
+    };
+    let text = String::from_utf8(read(pid, "limits")?).ok()?;
+    text.lines().skip(1).map(pair).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+}
+
 pub fn process_of_thread(thread: Pid) -> Option<Pid> {
     status(thread, "Tgid")?.parse().ok().map(Pid::from_raw)
 }

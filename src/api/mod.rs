@@ -29,8 +29,7 @@ pub enum Fault {
     Failed,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Serialize)]
 pub struct Submit {
     pub jobs: Vec<Submission>,
     /// Variables for every job, beside its own.

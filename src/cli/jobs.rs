@@ -37,10 +37,6 @@ impl Jobs {
         Ok(Self { runs: Runs::readable()?, agent: Client::find()? })
     }
 
-    pub fn runs(&self) -> &[Runs] {
-        &self.runs
-    }
-
     pub fn agent(&mut self) -> Option<&mut Client> {
         self.agent.as_mut()
     }

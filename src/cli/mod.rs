@@ -1,5 +1,6 @@
 //! Arguments in, text out.
 
+mod agent;
 mod control;
 mod doctor;
 mod events;
@@ -22,6 +23,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
 use crate::job::{Deed, plain};
+use crate::keeper::nursery;
 
 /// How `run` and `wait` fail, as every lower status may be a job's own.
 const OUR_FAILURE: u8 = 125;
@@ -52,6 +54,8 @@ enum Command {
     Kill(control::Targets),
     /// Send a signal to a job
     Signal(control::SignalArgs),
+    /// Run the node agent, which queues jobs and applies policy
+    Agent(agent::Args),
     /// Stop admitting jobs, then retire and vacate those that run
     Drain(node::DrainArgs),
     /// Show the node, or set its attributes
@@ -82,6 +86,7 @@ impl Command {
             Self::Vacate(targets) => control::act(targets, Deed::Vacate),
             Self::Kill(targets) => control::act(targets, Deed::Kill),
             Self::Signal(args) => control::act(args.targets, Deed::Signal(args.signal)),
+            Self::Agent(args) => agent::run(args),
             Self::Drain(args) => node::drain(args),
             Self::Node(args) => node::run(args),
             Self::Policy(args) => policy::run(args),
@@ -94,6 +99,10 @@ impl Command {
 /// Runs the `jobpen` program.
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
+    if words == [nursery::ARGV0] {
+        // Its standard error leads nowhere. The agent notices, and starts another.
+        return nursery::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let name = words.get(1).and_then(|word| word.to_str());
     let (failure, wrong_call) = match name {
         Some("run" | "wait") => (OUR_FAILURE, OUR_FAILURE),

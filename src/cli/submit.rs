@@ -52,8 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if file.count() > 0 {
             let first =
                 *first_id.insert(agent.call("Reserve", api::Reserve { count: file.count() })?);
-            let (JobId::Agent(number) | JobId::Run(number)) = first;
-            jobs = file.submissions(number)?;
+            jobs = file.submissions(JobId::number(first))?;
         }
     } else {
         let mut spec = match args.job.spec(args.command) {

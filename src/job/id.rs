@@ -11,6 +11,13 @@ pub enum JobId {
     Run(u64),
 }
 
+impl JobId {
+    pub fn number(self) -> u64 {
+        let (Self::Agent(number) | Self::Run(number)) = self;
+        number
+    }
+}
+
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

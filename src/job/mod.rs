@@ -17,7 +17,7 @@ pub use deed::Deed;
 pub use environment::{current_environment, set_variable, variable};
 pub use event::{Event, EventKind};
 pub use id::{JobId, JobName};
-pub use ladder::{Ladder, Step};
+pub use ladder::Ladder;
 pub use limits::{CpuList, Cpus, Limit, Limits};
 pub use record::{
     Cause, Coverage, Death, Exit, Findings, Holder, OomScope, OutOfMemory, Outcome, Phase, Process,

@@ -40,7 +40,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// A job's command and options, as given. What is `None` takes the node's default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct JobSpec {
     pub command: Vec<OsText>,
     #[serde(skip_serializing_if = "is_default")]
@@ -153,12 +153,11 @@ impl JobSpec {
 }
 
 /// A job as it is handed to the agent. The environment is apart, as it may hold secrets.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Submission {
     #[serde(flatten)]
     pub spec: JobSpec,
     /// `NAME=value` entries.
-    #[serde(default)]
     pub environment: Vec<OsText>,
 }
 

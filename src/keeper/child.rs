@@ -131,8 +131,12 @@ impl Child<'_> {
     fn start_clean(&self, allowances: &Allowances) -> Result<()> {
         descriptors::close_others_in_child(&[self.report.as_fd()]);
         setsid().context(|| "cannot start a session")?;
-        // Rust ignores SIGPIPE. The nursery has reset every other signal.
-        signals::set_ignored(Signal::PIPE, false);
+        // The agent is shielded from the OOM killer, and its jobs must not be. Without privilege,
+        // a value above 0 cannot be lowered.
+        match std::fs::write("/proc/self/oom_score_adj", "0") {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
+            written => written.context(|| "cannot reset oom_score_adj")?,
+        }
         for (resource, &(soft, hard)) in RESOURCES.into_iter().zip(&allowances.rlimits) {
             // An agent without privilege cannot give more than it has.
             let lowered = |_| {

@@ -12,6 +12,7 @@ mod gauges;
 mod journal;
 pub mod link;
 mod main_process;
+pub mod nursery;
 mod peers;
 mod pen;
 mod private_tmp;

@@ -61,6 +61,10 @@ pub enum Message {
     /// Goes to whoever starts a job, before any entry, in case the spool cannot be written.
     Header(Box<Header>),
     Entry(Box<Entry>),
+    /// From a child of the nursery, which then waits for its assignment.
+    Born {
+        pid: i32,
+    },
     Reply {
         id: u64,
         error: Option<String>,

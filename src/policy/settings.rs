@@ -83,7 +83,7 @@ impl Settings {
             submit_users: reader.words("JOBPEN_SUBMIT_USERS"),
             submit_groups: reader.words("JOBPEN_SUBMIT_GROUPS"),
             max_pending_per_user: reader.count("JOBPEN_MAX_PENDING_PER_USER", 1, 10_000) as usize,
-            max_connections_per_user: reader.count("JOBPEN_MAX_CONNECTIONS_PER_USER", 1, 64)
+            max_connections_per_user: reader.count("JOBPEN_MAX_CONNECTIONS_PER_USER", 1, 256)
                 as usize,
             history_days: reader.count("JOBPEN_HISTORY_DAYS", 0, 30),
             history_jobs: reader.count("JOBPEN_HISTORY_JOBS", 0, 1_000_000),

@@ -123,7 +123,7 @@ impl<'a> Front<'a> {
             Some(Message::Reply { .. }) if self.state.life.holds().contains(&Holder::Terminal) => {
                 self.signals.stop_self()?;
             }
-            Some(Message::Reply { .. } | Message::Declined { .. }) => {}
+            Some(Message::Reply { .. } | Message::Declined { .. } | Message::Born { .. }) => {}
             None => self.replace_keeper()?,
         }
         Ok(())

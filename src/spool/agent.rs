@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Spool;
-use crate::dirs;
-use crate::error::Result;
-use crate::job::JobId;
+use crate::error::{Context, Result};
+use crate::job::{JobId, plain};
+use crate::{clock, dirs};
 
 #[derive(Debug, Clone)]
 pub struct AgentSpools(PathBuf);
@@ -24,6 +24,22 @@ impl AgentSpools {
         }
         let newest_first = spools.attempts()?.into_iter().rev();
         Ok(newest_first.map(|(id, attempt)| (id, spools.spool(id, attempt))).collect())
+    }
+
+    /// A name for this boot and this directory together, which changes when either does.
+    pub fn epoch(&self) -> Result<String> {
+        let (link, boot) = (self.0.join("epoch"), clock::boot_id()?);
+        // A link is written in one step, and needs no free block.
+        let stored = std::fs::read_link(&link)
+            .ok()
+            .and_then(|name| name.into_os_string().into_string().ok());
+        if let Some(epoch) = stored.filter(|epoch| epoch.starts_with(&boot)) {
+            return Ok(epoch);
+        }
+        let epoch = format!("{boot}-{}", clock::now().0);
+        dirs::remove_file(&link)?;
+        let made = std::os::unix::fs::symlink(&epoch, &link);
+        made.map(|()| epoch).context(|| format!("cannot write in {}", plain(self.0.display())))
     }
 
     pub fn spool(&self, id: JobId, attempt: u32) -> Spool {

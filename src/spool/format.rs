@@ -79,6 +79,18 @@ fn is_unmeasured(usage: &Usage) -> bool {
 }
 
 impl State {
+    pub fn fill_in(&self, mut record: Record) -> Record {
+        record.started_at = self.started_at;
+        record.finished_at = self.finished_at;
+        record.main_pid = self.main.map(|main| main.pid);
+        record.keeper_pid = self.keeper_pid;
+        record.findings = self.findings.clone();
+        record.crash_coverage = self.coverage;
+        record.usage = self.usage.clone();
+        self.life.describe(&mut record, clock::now());
+        record
+    }
+
     pub fn is_finished(&self) -> bool {
         self.life.phase() == Phase::Finished
     }
@@ -98,18 +110,11 @@ impl Header {
         let job = &self.job;
         let mut record = Record::pending(job.id, &job.spec, &job.owner, job.submitted_at);
         record.attempt = job.attempt;
-        record.started_at = state.started_at;
-        record.finished_at = state.finished_at;
         record.deadline = state.life.deadline(&job.rules).map(clock::wall_at);
         record.limits = self.limits.clone();
         record.cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.path.to_string());
-        record.main_pid = state.main.map(|main| main.pid);
-        record.keeper_pid = state.keeper_pid;
-        record.findings = state.findings.clone();
-        record.crash_coverage = state.coverage;
-        record.usage = state.usage.clone();
         record.ladder = Some(job.rules.ladder.clone());
-        state.life.describe(&mut record, clock::now());
+        let mut record = state.fill_in(record);
         // A cgroup that cannot be read leaves these figures unknown, which the record can say.
         let live = self.cgroup.as_ref().filter(|_| !state.is_finished());
         if let Some(Ok(Some(cgroup))) = live.map(CgroupRef::open) {

@@ -5,6 +5,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 static CALLER_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
@@ -82,4 +84,11 @@ pub fn receive(socket: BorrowedFd) -> nix::Result<Option<OwnedFd>> {
         }
         _ => None,
     }))
+}
+
+/// Has the runtime watch a copy of `fd`, until the result is dropped.
+pub fn watch_copy(fd: BorrowedFd, interest: Interest) -> std::io::Result<AsyncFd<OwnedFd>> {
+    let copy = fd.try_clone_to_owned()?;
+    // SAFETY: an `OwnedFd` stays open, under one number, for as long as the `AsyncFd` owns it.
+    Ok(unsafe { AsyncFd::register_with_interest(copy, interest) }?)
 }

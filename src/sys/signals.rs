@@ -33,6 +33,25 @@ pub fn set_ignored(signal: Signal, ignored: bool) {
     unsafe { libc::signal(signal.number(), action) };
 }
 
+/// Gives every signal its default action, even the two that the C library keeps for itself and
+/// leaves ignored after `posix_spawn`. Only a process that starts no threads may do this.
+pub fn reset_all() {
+    // All zeroes is the kernel's `struct sigaction` for the default action, on every architecture.
+    let (default, no_old) = ([0u64; 8], std::ptr::null_mut::<u64>());
+    for number in 1..=libc::SIGRTMAX() {
+        // SAFETY: `default` is larger than that struct, and the action runs no code of ours.
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                number,
+                default.as_ptr(),
+                no_old,
+                size_of::<u64>(),
+            )
+        };
+    }
+}
+
 pub fn set_of(signals: impl IntoIterator<Item = Signal>) -> SigSet {
     let mut set = *SigSet::empty().as_ref();
     // SAFETY: `set` began as an empty set, and only `sigaddset` changes it.

@@ -1,0 +1,124 @@
+//! Who is calling, what they may do, and what their jobs take over from them.
+
+use nix::unistd::{Group, Pid, geteuid};
+
+use super::{Answer, refuse};
+use crate::error::Result;
+use crate::job::{OsText, Owner};
+use crate::keeper::Allowances;
+use crate::procs;
+use crate::users::{Account, Identity};
+
+/// From the socket's peer credentials.
+#[derive(Debug, Clone, Copy)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    pub pid: Option<i32>,
+}
+
+/// `JOBPEN_SUBMIT_USERS` and `JOBPEN_SUBMIT_GROUPS`.
+#[derive(Debug, Clone)]
+pub struct Submitters {
+    pub users: Option<Vec<String>>,
+    pub groups: Option<Vec<String>>,
+}
+
+impl Caller {
+    pub fn is_privileged(self) -> bool {
+        self.uid == 0 || self.uid == geteuid().as_raw()
+    }
+
+    pub fn require_privilege(self, for_what: &str) -> Answer<()> {
+        if !self.is_privileged() {
+            refuse!(PermissionDenied, "only root or the agent's own user may {for_what}");
+        }
+        Ok(())
+    }
+
+    pub fn may_control(self, owner: &Owner) -> bool {
+        self.is_privileged() || self.uid == owner.uid
+    }
+
+    /// The caller's account, with the groups that NSS gives it. This may block.
+    pub fn account(self) -> Result<Account> {
+        Ok(match Account::by_uid(self.uid)? {
+            Some(mut account) => {
+                // As after `newgrp`.
+                if account.identity.groups.contains(&self.gid) {
+                    account.identity.gid = self.gid;
+                }
+                account
+            }
+            None => Account {
+                name: self.uid.to_string(),
+                home: OsText::from("/"),
+                identity: Identity { uid: self.uid, gid: self.gid, groups: vec![self.gid] },
+            },
+        })
+    }
+
+    /// Read from the calling process, as a request could claim anything.
+    pub fn allowances(self) -> Answer<Allowances> {
+        let read = |pid: Pid| {
+            let allowances =
+                Allowances { rlimits: procs::rlimits(pid)?, nice: procs::stat(pid)?.nice as i32 };
+            // Checked last: the caller may have gone, and its pid passed to someone else.
+            let uids = procs::status(pid, "Uid")?;
+            let is_callers = uids.split_whitespace().all(|uid| uid.parse() == Ok(self.uid));
+            (is_callers || self.uid == 0).then_some(allowances)
+        };
+        match self.pid.filter(|pid| *pid > 0).map(Pid::from_raw).and_then(read) {
+            Some(allowances) => Ok(allowances),
+            None => refuse!(
+                Refused,
+                "cannot read the resource limits of the process that connected; it must still be \
+                 running, and be visible in the agent's pid namespace"
+            ),
+        }
+    }
+}
+
+/// The lowest uid of a person.
+fn uid_min() -> u32 {
+    let text = std::fs::read_to_string("/etc/login.defs").unwrap_or_default();
+    text.lines()
+        .find_map(|line| line.trim().strip_prefix("UID_MIN")?.trim().parse().ok())
+        .unwrap_or(1000)
+}
+
+fn is_ordinary(uid: u32) -> bool {
+    // systemd's dynamic service users, and `nobody`.
+    uid >= uid_min() && !(61_184..=65_535).contains(&uid)
+}
+
+impl Submitters {
+    /// This may block.
+    pub fn check(&self, caller: Caller, account: &Account) -> Answer<()> {
+        let is_named =
+            |name: &String| name == "*" || *name == account.name || name.parse() == Ok(caller.uid);
+        let is_member = |name: &String| {
+            let gid = Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
+            gid.or(name.parse().ok()).is_some_and(|gid| account.identity.groups.contains(&gid))
+        };
+        let name = &account.name;
+        match (&self.users, &self.groups) {
+            _ if caller.is_privileged() => Ok(()),
+            (None, None) if is_ordinary(caller.uid) => Ok(()),
+            (None, None) => refuse!(
+                PermissionDenied,
+                "{name} is a system account, and may not submit unless JOBPEN_SUBMIT_USERS names it"
+            ),
+            (users, groups)
+                if users.iter().flatten().any(is_named)
+                    || groups.iter().flatten().any(is_member) =>
+            {
+                Ok(())
+            }
+            _ => refuse!(
+                PermissionDenied,
+                "{name} may not submit here; ask to be added to JOBPEN_SUBMIT_USERS or JOBPEN_SUBMIT_GROUPS"
+            ),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The node agent: it admits jobs, applies policy, serves the API and keeps the history.
+//!
+//! It never touches a job's cgroup or holds a job's deadline. It asks keepers to act, so it may die
+//! at any point. Its tasks share one thread and one [`Agent`], and no borrow lasts across an await.
+
+mod access;
+mod attempt;
+mod control;
+mod deciding;
+mod event_logs;
+mod finishing;
+mod keepers;
+mod launching;
+mod live;
+mod logging;
+mod queueing;
+mod recovery;
+mod server;
+mod startup;
+mod stopping;
+mod watching;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use tokio::sync::{Notify, broadcast};
+
+use crate::api::Fault;
+use crate::cgroup::Controller;
+use crate::error::Error;
+use crate::history::History;
+use crate::job::{Event, Invalid, JobId, Outcome};
+use crate::lifecycle::Order;
+use crate::placement::Placement;
+use crate::placement::scope::Manager;
+use crate::policy::Scheduler;
+use crate::spool::AgentSpools;
+use crate::watch::Watcher;
+
+use live::Live;
+pub use startup::{Options, run};
+
+struct Agent {
+    /// The jobs that have not finished, and those whose end is not yet in the history.
+    jobs: RefCell<BTreeMap<JobId, Live>>,
+    last_id: Cell<u64>,
+    scheduler: RefCell<Scheduler>,
+    /// Wakes the task that asks the scheduler for decisions.
+    has_work: Notify,
+    /// Told whenever an attempt is over.
+    attempt_ended: Notify,
+    history: History,
+    spools: AgentSpools,
+    epoch: String,
+    placement: Placement,
+    manager: Option<Manager>,
+    /// Those that jobs can have.
+    controllers: BTreeSet<Controller>,
+    nursery: keepers::Nursery,
+    watcher: RefCell<crate::error::Result<Watcher<JobId>>>,
+    sensing: deciding::Sensing,
+    logs: event_logs::EventLogs,
+    backlog: queueing::Backlog,
+    pruning: Cell<finishing::Pruning>,
+    events: broadcast::Sender<Rc<[Event]>>,
+    outcomes: RefCell<BTreeMap<Outcome, u64>>,
+    /// What a shutdown has told every job.
+    standing_order: RefCell<Option<Order>>,
+}
+
+/// Why a call was not carried out.
+#[derive(Debug, Clone)]
+struct Denial(Fault, String);
+
+type Answer<T> = Result<T, Denial>;
+
+impl From<Error> for Denial {
+    fn from(error: Error) -> Self {
+        Self(Fault::Failed, error.0)
+    }
+}
+
+impl From<Invalid> for Denial {
+    fn from(invalid: Invalid) -> Self {
+        Self(Fault::Refused, invalid.0)
+    }
+}
+
+/// Returns a [`Denial`] with a formatted message.
+macro_rules! refuse {
+    ($fault:ident, $($format:tt)+) => {
+        return Err($crate::agent::Denial($crate::api::Fault::$fault, format!($($format)+)))
+    };
+}
+use refuse;
+
+impl Agent {
+    /// `None` if the job is not here.
+    fn with_job<T>(&self, id: JobId, act: impl FnOnce(&mut Live) -> T) -> Option<T> {
+        self.jobs.borrow_mut().get_mut(&id).map(act)
+    }
+
+    fn is_shutting_down(&self) -> bool {
+        self.standing_order.borrow().is_some()
+    }
+
+    /// Tells the scheduler something, and has it decide again.
+    fn tell<T>(&self, tell: impl FnOnce(&mut Scheduler, crate::policy::Now) -> T) -> T {
+        self.has_work.notify_one();
+        tell(&mut self.scheduler.borrow_mut(), deciding::now())
+    }
+}
+
+/// Runs `work` on another thread, as it may wait on the network or read much of `/proc`.
+async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> crate::error::Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error(format!("a thread failed: {error}")))
+}

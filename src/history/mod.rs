@@ -1,0 +1,178 @@
+//! The agent's durable memory, in SQLite: its queue, its finished jobs and its settings.
+//!
+//! One thread owns the database. Writes that arrive together share one commit, and go before reads.
+
+mod database;
+mod repair;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::error::{Context, Error, Result};
+use crate::job::{Event, JobId, JobSpec, OsText, Owner, Record};
+use crate::keeper::Allowances;
+use crate::users::Identity;
+
+pub use database::Database;
+
+/// A job that has not finished.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub id: JobId,
+    pub attempt: u32,
+    pub spec: Arc<JobSpec>,
+    pub owner: Owner,
+    pub submitted_at: Timestamp,
+    /// Whom to become, if not the agent's own user.
+    pub identity: Option<Identity>,
+    pub allowances: Arc<Allowances>,
+    /// The id of the first job of its submit file.
+    pub cluster: JobId,
+    /// Whether it gets another attempt after policy, preemption or shutdown.
+    pub may_requeue: bool,
+    /// Set before a keeper is asked to start this attempt.
+    pub claim: Option<Claim>,
+    /// The last event that went to its job event log.
+    pub logged: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Names the boot and the directory of spools. While it is current, an attempt with no spool
+    /// has not started.
+    pub epoch: String,
+    pub slot: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Unfinished {
+    pub ticket: Ticket,
+    pub events: Vec<Event>,
+    /// `None` once the job can no longer start again.
+    pub environment: Option<Arc<[OsText]>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finished {
+    pub record: Record,
+    pub events: Vec<Event>,
+}
+
+/// What an administrator has set on the running agent.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeState {
+    pub draining: bool,
+    pub overrides: Vec<(String, String)>,
+}
+
+/// Each is harmless to repeat.
+#[derive(Debug, Clone)]
+pub enum Write {
+    /// All of them, or none.
+    Unfinished(Vec<Unfinished>),
+    Finished(Box<Finished>),
+    Node(NodeState),
+    /// Forgets jobs that finished before `before`, and all but the newest `keep`.
+    Prune {
+        before: Timestamp,
+        keep: u32,
+    },
+}
+
+enum Task {
+    Write(Write, oneshot::Sender<Result<()>>),
+    Read(Box<dyn FnOnce(&mut Database) + Send>),
+}
+
+#[derive(Clone)]
+pub struct History(mpsc::Sender<Task>);
+
+impl History {
+    pub fn serve(database: Database) -> Result<Self> {
+        let (tasks, queue) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("history".into());
+        thread.spawn(move || serve(database, &queue)).context(|| "cannot start a thread")?;
+        Ok(Self(tasks))
+    }
+
+    /// Queues the write at once, in order with others. The result comes when it is on the disk.
+    pub fn write(&self, write: Write) -> impl Future<Output = Result<()>> + use<> {
+        let (done, result) = oneshot::channel();
+        self.submit(Task::Write(write, done), result)
+    }
+
+    /// Sees every write that was queued before it.
+    pub fn read<T, F>(&self, read: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Fn(&Database) -> rusqlite::Result<T> + Send + 'static,
+    {
+        let (done, result) = oneshot::channel();
+        let task =
+            move |database: &mut Database| drop(done.send(database.with_repair(|db| read(db))));
+        self.submit(Task::Read(Box::new(task)), result)
+    }
+
+    fn submit<T>(
+        &self,
+        task: Task,
+        result: oneshot::Receiver<Result<T>>,
+    ) -> impl Future<Output = Result<T>> + use<T> {
+        // If the thread has gone, this drops the task, which the result then shows.
+        drop(self.0.send(task));
+        async {
+            result.await.unwrap_or_else(|_| Err(Error("the history's thread has stopped".into())))
+        }
+    }
+}
+
+fn serve(mut database: Database, queue: &Receiver<Task>) {
+    let mut reads = VecDeque::new();
+    loop {
+        let first = match (reads.is_empty(), database.scrub_due_in()) {
+            (false, _) => None,
+            (true, None) => match queue.recv() {
+                Ok(task) => Some(task),
+                Err(_) => return,
+            },
+            (true, Some(pause)) => match queue.recv_timeout(pause) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                task => task.ok(),
+            },
+        };
+        let (mut writes, mut waiting) = (Vec::new(), Vec::new());
+        for task in first.into_iter().chain(queue.try_iter()) {
+            match task {
+                Task::Write(write, done) => {
+                    writes.push(write);
+                    waiting.push(done);
+                }
+                Task::Read(read) => reads.push_back(read),
+            }
+        }
+        let results = match database.commit(&writes) {
+            // One write that is too large for the disk must not take the others with it.
+            Err(_) if writes.len() > 1 => {
+                writes.chunks(1).map(|one| database.commit(one)).collect()
+            }
+            result => vec![result; writes.len()],
+        };
+        database.scrub_if_due();
+        for (done, result) in waiting.into_iter().zip(results) {
+            if let Err(Err(unheard)) = done.send(result) {
+                tracing::warn!("{unheard}");
+            }
+        }
+        if let Some(read) = reads.pop_front() {
+            read(&mut database);
+        }
+    }
+}
