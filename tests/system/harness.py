@@ -54,11 +54,14 @@ class Node:
     def start(self) -> None:
         self.vm.create()
         for source in (ROOT / "tests/programs/unruly.c", HERE / "hog.c"):
-            program = self.vm.directory / source.stem
-            subprocess.run(["gcc", "-O2", "-static", "-pthread", "-o", program, source], check=True)
-            self.vm.upload(program, f"/usr/local/bin/{source.stem}")
+            self.upload_program(source, "/usr/local/bin")
         if self.package:
             self.vm.upload(self.package, "/root/jobpen.deb")
+
+    def upload_program(self, source: Path, directory: str) -> None:
+        program = self.vm.directory / source.stem
+        subprocess.run(["gcc", "-O2", "-static", "-pthread", "-o", program, source], check=True)
+        self.vm.upload(program, f"{directory}/{source.stem}")
 
     def install(self) -> None:
         self.vm.write(CONFIGURATION_FILE, CONFIGURATION)

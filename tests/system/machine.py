@@ -52,8 +52,8 @@ class Command:
 
 
 class Machine:
-    def __init__(self, image: Path, directory: Path) -> None:
-        self.image, self.directory = image, directory
+    def __init__(self, image: Path, directory: Path, memory: str) -> None:
+        self.image, self.directory, self.memory = image, directory, memory
         self.qemu: subprocess.Popen[bytes] | None = None
         self.lock = threading.Lock()
 
@@ -78,7 +78,7 @@ class Machine:
         options = [
             ("-accel", "tcg,thread=single"),
             ("-smp", "2"),
-            ("-m", "1G"),
+            ("-m", self.memory),
             ("-nic", "none"),
             ("-display", "none"),
             ("-serial", f"file:{self.directory}/console"),

@@ -11,11 +11,12 @@ def recipe(phrase: str) -> str:
 
 
 class RecipeTest(SystemTest):
-    def new_directory(self) -> str:
-        """One that holds launch.sh: a wrapper that dies of any signal, over a program that saves."""
+    def new_directory(self, launch: str | None = None) -> str:
+        """Holds launch.sh: by default a shell that dies of any signal, over a program that saves."""
         directory = self.scratch()
         self.vm.run(["mkdir", directory], "owner")
-        self.vm.write(f"{directory}/launch.sh", f"#!/bin/sh\n{checkpointer(3)}\nexit\n", 0o755)
+        script = f"#!/bin/sh\n{launch or checkpointer(3)}\nexit\n"
+        self.vm.write(f"{directory}/launch.sh", script, 0o755)
         return directory
 
     def started(self, id: str, output: str) -> Job:

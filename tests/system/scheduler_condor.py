@@ -16,8 +16,8 @@ class Condor(RecipeTest):
             status = ["condor_status", daemon, "-af", "Name"]
             until(f"{daemon} is up", lambda: self.vm.run(status, status=None).out)
 
-    def queue(self, lines):
-        self.directory = self.new_directory()
+    def queue(self, lines="", launch=None):
+        self.directory = self.new_directory(launch)
         usual = "executable = launch.sh\nshould_transfer_files = no\nrequest_memory = 64\n"
         files = "output = out\nerror = err\nlog = log\n"
         self.vm.write(f"{self.directory}/job.sub", f"{usual}{files}{lines}\nqueue\n")
@@ -66,9 +66,9 @@ class Condor(RecipeTest):
         self.assertEqual(job.output(), ["ready"])
 
     def test_the_exit_status_reaches_the_scheduler(self):
-        ends = {"exit 7": "return value 7", "kill -SEGV $(DOLLAR)$(DOLLAR)": "(signal 11)"}
+        ends = {"exit 7": "return value 7", "kill -SEGV $$": "(signal 11)"}
         for end, logged in ends.items():
-            self.queue(f"executable = /bin/sh\narguments = \"-c 'setsid -f sleep 300; {end}'\"")
+            self.queue(launch=f"setsid -f sleep 300; {end}")
             self.logged(logged)
             self.assertIn("sleep", self.vm.read(f"{self.directory}/err"), "named as a leftover")
             self.assertNothingIsLeft()
@@ -88,3 +88,21 @@ class Condor(RecipeTest):
         waiting = self.vm.start(["condor_wait", f"{self.directory}/log"], "owner")
         self.as_owner(f"jobpen kill {' '.join(ids)}")
         self.assertIn("All jobs done", waiting.wait().out)
+
+
+class WrapperAlone(RecipeTest):
+    WRAPPER = "/usr/libexec/jobpen/condor-wrapper"
+
+    def test_a_node_without_a_cgroup_is_reported_to_the_starter(self):
+        error, ran = self.scratch(), self.scratch()
+        self.vm.run([self.WRAPPER, "touch", ran], "owner", 125, _CONDOR_WRAPPER_ERROR_FILE=error)
+        self.assertIn("cannot make a cgroup", self.vm.read(error))
+        self.assertEqual(self.vm.glob(ran), [])
+
+    def test_the_slice_around_the_job_is_used_if_only_that_is_delegated(self):
+        slice = "/sys/fs/cgroup/slot.slice"
+        self.vm.run(f"mkdir -p {slice}/slot.scope; chown owner {slice} {slice}/cgroup.procs")
+        self.addCleanup(self.vm.run, f"rmdir {slice}/slot.scope {slice}")
+        job = f"setpriv --reuid owner {self.WRAPPER} cat /proc/self/cgroup"
+        result = self.vm.run(f"echo $$ >{slice}/slot.scope/cgroup.procs; exec {job}")
+        self.assertRegex(result.out, "^0::/slot.slice/jobpen-r")

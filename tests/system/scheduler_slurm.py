@@ -37,10 +37,8 @@ class Slurm(RecipeTest):
         until("the node is idle", lambda: self.vm.run("sinfo -ho %t", status=None).out == "idle\n")
 
     def queue(self, script=None, launch=None):
-        directory = self.new_directory()
+        directory = self.new_directory(launch)
         self.vm.write(f"{directory}/job.sh", script or recipe("#SBATCH"))
-        if launch:
-            self.vm.write(f"{directory}/launch.sh", f"#!/bin/sh\n{launch}\n")
         submit = f"cd {directory}; sbatch --parsable --output out --error err job.sh"
         return self.vm.run(submit, "owner").out.strip(), f"{directory}/out"
 

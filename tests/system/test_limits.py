@@ -55,7 +55,7 @@ class Limits(SystemTest):
     def test_pids(self):
         record, result = self.run_job("--pids 5", "exec unruly storm marker 60 20", 1)
         self.assertFields(record, usage__pids_peak=5, usage__forks_refused=1)
-        self.assertRegex(result.err, "jobpen.*(--pids|process limit)")
+        self.assertRegex(result.err, "jobpen: .*limit of 5 processes")
 
     def test_the_agent_enforces_requests_and_limits_processes(self):
         script = f"{OWN_CGROUP}; cat memory.max pids.max"
@@ -67,8 +67,8 @@ class Limits(SystemTest):
         self.assertFields(record["limits"], cpu_weight__value=200, cpu_weight__enforced=True)
 
     def test_reserved_memory_is_kept_from_the_jobs(self):
-        self.configure("RESERVED_MEMORY = 800")
-        job = self.submit("", "hog 400")
+        self.configure("RESERVED_MEMORY = 380")
+        job = self.submit("", "hog 200")
         self.assertFields(job.wait(), outcome="out-of-memory")
         self.assertIn(job.show()["out_of_memory"]["scope"], ("job", "parent"))
 

@@ -5,9 +5,12 @@ from harness import MIB, SLICE, SystemTest
 
 class OutOfMemory(SystemTest):
     def test_the_jobs_own_limit_every_time(self):
-        run = "jobpen run --placement scope --memory 16M --swap 0"
+        # Nested, as fifty scopes would take over a minute under emulation.
+        self.vm.run(["mkdir", "/sys/fs/cgroup/oom", "/root/oom"])
+        self.addCleanup(self.vm.run, ["rmdir", "/sys/fs/cgroup/oom"])
+        run = "jobpen run --cgroup-parent /sys/fs/cgroup/oom --memory 16M --swap 0"
         loop = f"for n in $(seq 50); do {run} --report /root/oom/$n tail /dev/zero || echo $?; done"
-        self.assertEqual(self.vm.run(f"mkdir /root/oom; {loop}").out.split(), ["137"] * 50)
+        self.assertEqual(self.vm.run(loop).out.split(), ["137"] * 50)
         for report in self.vm.glob("/root/oom/*"):
             verdict = {"scope": "job", "limit_bytes": 16 * MIB, "cgroup": None}
             self.assertFields(self.record_in(report), outcome="out-of-memory", out_of_memory=verdict)
@@ -27,7 +30,7 @@ class OutOfMemory(SystemTest):
         self.assertFields(record, outcome="out-of-memory", out_of_memory=verdict)
 
     def test_the_node_runs_out(self):
-        record, _ = self.run_job("--memory 4G", "tail /dev/zero; exit 0", 137)
+        record, _ = self.run_job("--memory 4G", "hog 300 & hog 300; exit 0", 137)
         self.assertFields(record, outcome="out-of-memory", out_of_memory__scope="node")
 
     def test_a_plain_sigkill_is_not_called_that(self):

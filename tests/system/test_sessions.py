@@ -40,7 +40,7 @@ class Sessions(SystemTest):
 
     def test_nohup_outlives_a_logout(self):
         output, report = self.scratch(), self.scratch()
-        run = f"jobpen run --name kept --report {report} --signal USR1 -- {checkpointer(1)}"
+        run = f"jobpen run --quiet --name kept --report {report} --signal USR1 -- {checkpointer(1)}"
         self.login(f"nohup {run} >{output} 2>&1 & until [ -s {output} ]; do sleep 0.5; done")
         job = Job(self.vm, "kept", "owner", output).said("ready")
         state = "loginctl show-user owner --value -p State"
