@@ -1,7 +1,8 @@
 use logos::{FilterResult, Lexer, Logos};
 
 #[derive(Debug, Clone, Copy, PartialEq, Logos)]
-#[logos(skip r"[ \t\r\n\f]+")]
+// Text that was copied from a web page has no-break spaces.
+#[logos(skip r"\s+")]
 pub enum Token {
     #[regex("[0-9]+")]
     Integer,

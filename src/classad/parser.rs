@@ -310,8 +310,8 @@ fn about_stray(stray: char) -> String {
             format!("{stray} is a typographic quote; write \"")
         }
         '–' | '—' | '−' => format!("{stray} is a typographic dash; write -"),
-        _ if stray.is_whitespace() => {
-            format!("U+{:04X} is an unusual blank; write a plain space", stray as u32)
+        '\u{200b}'..='\u{200f}' | '\u{feff}' => {
+            format!("U+{:04X} is an invisible character; delete it", stray as u32)
         }
         _ => format!("'{}' has no meaning in an expression", plain(stray)),
     }

@@ -46,7 +46,7 @@ fn functions_and_forms_beyond_the_recorded_cases() {
     for (text, expected) in [
         ("time() + CurrentTime", "7200"),
         ("formatTime(time(), \"%Y-%m-%d %H:%M\")", "\"1970-01-01 01:00\""),
-        ("Missing ?: -1", "-1"),
+        ("Missing ?:\u{a0}-1", "-1"),
         ("stringListSum(\"1, 2.5\")", "3.5"),
         ("stringListMax(\"1;7;3\", \";\")", "7"),
         ("stringListSubsetMatch(\"a,b\", \"b c a\")", "true"),

@@ -89,6 +89,7 @@ fn each_slip_is_found_at_its_line_with_a_cure() {
         ("MEMORY = 100\nRESERVED_MEMORY = 100", "bad-value", 2, "to 99M"),
         ("POLLING_INTERVAL = 0", "bad-value", 1, "from 10ms"),
         ("KILLING_TIMEOUT = 5 # short", "bad-value", 1, "a line of its own"),
+        ("SUSPEND = CpuBusyTime > 2 * $(MINUTE)", "bad-value", 1, "write $(CpuBusyTimer)"),
         ("START = yes", "bad-value", 1, "true or false"),
         ("START = \"true\"", "bad-value", 1, "should be a boolean"),
         ("PREEMPT = Activity == \"Suspend\"", "bad-value", 1, "Suspended, Busy"),

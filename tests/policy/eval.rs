@@ -78,6 +78,16 @@ fn reasons_name_the_deciding_clauses_under_their_macros() {
 }
 
 #[test]
+fn explaining_has_a_limit_too() {
+    let levels: String = (1..60).map(|n| format!("A{n} = A{0} + A{0}\n", n - 1)).collect();
+    let names: String = (0..60).map(|n| format!(" A{n}")).collect();
+    let config = format!("A0 = 1\n{levels}STARTD_ATTRS ={names}");
+    let ran = with_config(&config, &["eval", "--explain", &["A59"; 2000].join("+")]);
+    assert_has(&ran.err, "more than 1000000 steps");
+    assert_has(&ran.out, "error\nbecause it is too costly to explain");
+}
+
+#[test]
 fn show_gives_expanded_text_or_null() {
     let config = "Limit = 2 * $(HOUR)\nEmpty =\nSUSPEND = 1 +";
     let shown = with_config(config, &["show", "--json", "limit", "Empty", "Missing", "SUSPEND"]);

@@ -1,6 +1,7 @@
 //! Slips inside an expression.
 
 use super::Finding;
+use super::variables::MOMENTS;
 use crate::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value};
 use crate::config::{Config, closest};
 use crate::job::plain;
@@ -36,6 +37,7 @@ pub fn slips(config: &Config, book: &Rulebook, rule: &Rule) -> Vec<Finding> {
         Kind::Chain(left, rest) => {
             if let [(op, right)] = &rest[..] {
                 note("bad-value", right, impossible_word(book, left, *op, right));
+                note("bad-value", left, moment_as_duration(left, *op, right));
             }
         }
         _ => {}
@@ -116,6 +118,17 @@ fn bad_call(name: &Name, function: Option<&Function>, given: usize) -> Option<St
         (least, most) => format!("{least} to {most}"),
     };
     Some(format!("{name}() gives error: its number of arguments is {takes}, not {given}"))
+}
+
+/// `CpuBusyTime > 120`, which older policies have from when that was a duration.
+fn moment_as_duration(left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    let Kind::Attribute(_, name) = left.ungrouped().kind() else { return None };
+    let seconds = (op.compares() && is_constant(right)).then(|| right.eval_alone(0))?.number()?;
+    let cure =
+        if name.is("CpuBusyTime") { "$(CpuBusyTimer)".into() } else { format!("time() - {name}") };
+    (MOMENTS.iter().any(|it| name.is(it)) && (1.0..YEAR).contains(&seconds))
+        .then(|| format!("{name} is a Unix time, not a duration; write {cure}"))
 }
 
 /// `Activity == "Suspend"`, or `Activity == Busy`.

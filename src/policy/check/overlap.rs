@@ -18,7 +18,6 @@ use crate::policy::rules::{Knob, Rulebook};
 /// The search starts again this often in another order, in case it began in a barren corner.
 const ATTEMPTS: u64 = 8;
 const STEPS_PER_ATTEMPT: u64 = 400_000;
-const MAX_VARIABLES: usize = 200;
 
 struct Search<'a> {
     book: &'a Rulebook,
@@ -146,9 +145,9 @@ impl Search<'_> {
 pub fn find(config: &Config, policy: &Policy, book: &Rulebook) -> Option<Finding> {
     // With CONTINUE unset, a job continues when SUSPEND turns false.
     let (suspend, resume) = book.knob(Knob::Suspend).zip(book.knob(Knob::Continue))?;
-    let mut variables =
+    let variables =
         variables(&book.reachable(&[Knob::Suspend, Knob::Continue, Knob::WantSuspend]), book);
-    variables.truncate(MAX_VARIABLES);
+
     let index = variables.iter().enumerate().map(|(at, it)| (it.name.clone(), at)).collect();
     let (wanted, steps) = (Cell::new(None), Cell::new(0));
     let mut search = Search { book, policy, variables, index, chosen: Vec::new(), wanted, steps };

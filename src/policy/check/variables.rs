@@ -6,12 +6,14 @@ use crate::policy::attributes::{JobAttribute, MachineAttribute};
 use crate::policy::explain::is_constant;
 use crate::policy::rules::{Entry, Rule, Rulebook};
 
+const MAX_VARIABLES: usize = 200;
 /// Of each kind, for one attribute.
 const MAX_CONSTANTS: usize = 64;
 /// How far one comparison is followed through the rules that it names.
 const MAX_NODES: usize = 500;
 
-const MOMENTS: [&str; 6] = [
+/// The attributes that are Unix times.
+pub const MOMENTS: [&str; 6] = [
     "EnteredCurrentState",
     "EnteredCurrentActivity",
     "JobStart",
@@ -84,7 +86,7 @@ pub fn variables(rules: &[&Rule], book: &Rulebook) -> Vec<Variable> {
     };
     let mut visit = |node: &Expr| match node.kind() {
         Kind::Attribute(side, name) if is_free(*side, name) => {
-            if !order.contains(name) {
+            if order.len() < MAX_VARIABLES && !order.contains(name) {
                 order.push(name.clone());
             }
             seen.entry(name.clone()).or_default().on_target |= *side == Some(Side::Target);

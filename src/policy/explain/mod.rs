@@ -2,9 +2,12 @@
 
 mod tree;
 
+use std::cell::Cell;
+
 pub use tree::Part;
 
 use super::rules::{Rule, Rulebook};
+use crate::classad::limits::MAX_TARGET_STEPS;
 use crate::classad::{BinaryOp, Context, Expr, Found, Kind, Name, Side, UnaryOp, Value};
 use crate::config::MacroUse;
 use crate::job::plain;
@@ -13,12 +16,14 @@ const MAX_REASON_CHARS: usize = 600;
 const MAX_VALUE_CHARS: usize = 60;
 /// Bounds the work on a large policy.
 const MAX_VISITS: usize = 300;
+const MAX_STEPS: u64 = 2_000_000;
 
 pub struct Explainer<'a> {
     context: Context<'a>,
     book: &'a Rulebook,
     side: Side,
     visits: usize,
+    steps: Cell<u64>,
     /// The rules being explained, which may name each other in a ring.
     open: Vec<Name>,
 }
@@ -32,18 +37,35 @@ enum Clause {
 impl<'a> Explainer<'a> {
     /// For expressions that stand in the ad on `side`.
     pub fn new(context: Context<'a>, book: &'a Rulebook, side: Side) -> Self {
-        Self { context, book, side, visits: 0, open: Vec::new() }
+        Self { context, book, side, visits: 0, steps: Cell::new(0), open: Vec::new() }
     }
 
     /// Such as `OwnerLoadHigh (LoadAvg 1.3 - CondorLoadAvg 0.2 > 0.8)`. What it states is true,
     /// so a false `a < b` comes out as `a >= b`.
-    pub fn reason(mut self, expr: &Expr, macros: &[MacroUse]) -> String {
+    pub fn reason(&mut self, expr: &Expr, macros: &[MacroUse]) -> String {
         let clauses = self.clauses(expr, macros);
+        if self.is_spent() {
+            return "it is too costly to explain".into();
+        }
         plain(shorten(&sentence(&clauses), MAX_REASON_CHARS)).to_string()
     }
 
+    /// The work so far. Each part is evaluated again, so it is more than that of one evaluation.
+    pub fn steps(&self) -> u64 {
+        self.steps.get()
+    }
+
+    fn is_spent(&self) -> bool {
+        self.steps() > if self.side == Side::My { MAX_STEPS } else { MAX_TARGET_STEPS }
+    }
+
     fn value(&self, expr: &Expr) -> Value {
-        self.context.run(self.side, expr).value
+        if self.is_spent() {
+            return Value::Error;
+        }
+        let evaluation = self.context.run(self.side, expr);
+        self.steps.set(self.steps() + evaluation.cost);
+        evaluation.value
     }
 
     fn clauses(&mut self, expr: &Expr, macros: &[MacroUse]) -> Vec<Clause> {

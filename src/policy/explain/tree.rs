@@ -28,7 +28,7 @@ impl Explainer<'_> {
             names.push(used.name.clone());
             macros = &used.inner;
         }
-        let depth = self.open.len();
+        let (value, depth) = (self.value(expr), self.open.len());
         let (inside, macros) = match self.rule_named_by(expr) {
             Some(rule) => {
                 self.open.push(rule.name.clone());
@@ -40,12 +40,12 @@ impl Explainer<'_> {
         let mut parts = Vec::new();
         for child in inside {
             let is_obvious = child.literal().is_some() && enclosing(macros, child).is_none();
-            if !is_obvious && self.visits < MAX_PARTS && level < MAX_LEVELS {
+            if !is_obvious && self.visits < MAX_PARTS && level < MAX_LEVELS && !self.is_spent() {
                 parts.push(self.part(child, macros, level + 1));
             }
         }
         self.open.truncate(depth);
         let text = shorten(&expr.to_string(), MAX_TEXT_CHARS);
-        Part { macros: names, text, value: self.value(expr), parts }
+        Part { macros: names, text, value, parts }
     }
 }

@@ -290,7 +290,7 @@ impl Scheduler {
                 let evaluation = judge.view.context().run(Side::Target, expr);
                 let why = match evaluation.exceeded {
                     Some(limit) => limit.to_string(),
-                    None => judge.explainer(Side::Target).reason(expr, &[]),
+                    None => judge.explain(Side::Target, expr, &[]),
                 };
                 format!("Requirements is {}: {why}", shown(&evaluation.value))
             }

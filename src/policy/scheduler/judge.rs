@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use crate::classad::{Expr, Kind, Name, Side, Value};
-use crate::config::closest;
+use crate::config::{MacroUse, closest};
 use crate::policy::attributes::known_names;
 use crate::policy::explain::{Explainer, brief};
 use crate::policy::rules::{Knob, Rule};
@@ -79,7 +79,7 @@ impl<'a> Judge<'a> {
     /// The clauses that decide a knob.
     pub fn because(&self, knob: Knob) -> String {
         match self.rule(knob) {
-            Some(rule) => self.explainer(Side::My).reason(&rule.expr, &rule.source.uses),
+            Some(rule) => self.explain(Side::My, &rule.expr, &rule.source.uses),
             None => "it is not set".into(),
         }
     }
@@ -89,10 +89,13 @@ impl<'a> Judge<'a> {
         format!("{}: {}", knob.name(), self.because(knob))
     }
 
-    pub fn explainer(&self, side: Side) -> Explainer<'_> {
-        // An explanation evaluates each part again; this is a generous guess at that.
-        self.ledger.spend(2_000);
-        Explainer::new(self.view.context(), &self.view.machine.node.book, side)
+    pub fn explain(&self, side: Side, expr: &Expr, macros: &[MacroUse]) -> String {
+        /// Writing the text takes about as long as this many steps.
+        const WORDING: u64 = 200;
+        let mut explainer = Explainer::new(self.view.context(), &self.view.machine.node.book, side);
+        let reason = explainer.reason(expr, macros);
+        self.ledger.spend(WORDING + explainer.steps());
+        reason
     }
 
     /// One of the job's own attributes.
