@@ -47,12 +47,13 @@ impl<'a> Context<'a> {
             steps: 0,
             target_steps: 0,
             unbudgeted: 0,
-            for_target: false,
+            for_target: side == Side::Target,
+            root: expr,
             depth: 0,
             open: Vec::new(),
             exceeded: None,
         };
-        let value = machine.attribute(expr, &Frame::top(side));
+        let value = machine.eval(expr, &Frame::top(side));
         Evaluation {
             value: if machine.steps > MAX_STEPS { Value::Error } else { value },
             cost: machine.steps + machine.target_steps + machine.unbudgeted,
@@ -114,7 +115,9 @@ pub(super) struct Evaluator<'a> {
     /// Whether an expression of `TARGET` asked for the present work.
     pub for_target: bool,
     depth: usize,
-    /// The attributes that are being evaluated, to notice a cycle.
+    /// The attributes that are being evaluated, to notice a cycle. The first is apart, as most
+    /// evaluations then allocate nothing.
+    root: *const Expr,
     open: Vec<*const Expr>,
     exceeded: Option<Exceeded>,
 }
@@ -149,12 +152,16 @@ impl Evaluator<'_> {
         self.steps + self.target_steps
     }
 
-    fn eval(&mut self, expr: &Expr, frame: &Frame) -> Value {
+    fn eval(&mut self, mut expr: &Expr, frame: &Frame) -> Value {
         if self.depth >= MAX_DEPTH {
             return self.exceed(Exceeded::Depth).unwrap_or(Value::Error);
         }
         self.depth += 1;
-        let value = self.spend(1).and_then(|()| self.node(expr, frame));
+        let mut steps = 1;
+        while let Kind::Group(inner) = expr.kind() {
+            (expr, steps) = (inner, steps + 1);
+        }
+        let value = self.spend(steps).and_then(|()| self.node(expr, frame));
         self.depth -= 1;
         value.unwrap_or(Value::Error)
     }
@@ -222,7 +229,7 @@ impl Evaluator<'_> {
     }
 
     fn attribute(&mut self, expr: &Expr, frame: &Frame) -> Value {
-        if self.open.contains(&std::ptr::from_ref(expr)) {
+        if std::ptr::eq(self.root, expr) || self.open.contains(&std::ptr::from_ref(expr)) {
             return Value::Error;
         }
         let before = self.for_target;

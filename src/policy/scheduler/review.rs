@@ -19,15 +19,12 @@ const RESTATE_EVERY: Span = Span::from_secs(60);
 impl Judge<'_> {
     pub fn preempts(&self) -> bool {
         let is_suspended = self.view.machine.slot.activity.value == Activity::Suspended;
-        self.is_set(Knob::Preempt)
-            && (is_suspended || !self.fires(Knob::WantSuspend))
-            && self.fires(Knob::Preempt)
+        self.fires(Knob::Preempt) && (is_suspended || !self.fires(Knob::WantSuspend))
     }
 
     fn suspends(&self) -> bool {
-        self.is_set(Knob::Suspend)
+        self.fires(Knob::Suspend)
             && (!self.is_set(Knob::WantSuspend) || self.fires(Knob::WantSuspend))
-            && self.fires(Knob::Suspend)
     }
 
     fn eviction(&self) -> (Cause, String) {
