@@ -4,6 +4,7 @@ mod limits;
 mod members;
 mod memory;
 mod mount;
+mod pressure;
 mod usage;
 
 use std::ffi::{OsStr, OsString};
@@ -27,6 +28,7 @@ use crate::job::{OsText, plain};
 pub use limits::{Controller, settings};
 pub use memory::OomCounts;
 pub use mount::Mount;
+pub use pressure::Pressure;
 
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 

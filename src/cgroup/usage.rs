@@ -32,10 +32,4 @@ impl Cgroup {
             usage.pids_peak = self.number("pids.peak");
         }
     }
-
-    /// The share of the last ten seconds, in percent, in which some task waited for `resource`.
-    pub fn pressure(&self, resource: &str) -> Option<f64> {
-        let text = self.read(&format!("{resource}.pressure")).ok()?;
-        text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()
-    }
 }

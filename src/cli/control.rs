@@ -7,6 +7,7 @@ use nix::unistd::geteuid;
 use super::OUR_FAILURE;
 use super::jobs::Jobs;
 use super::output::{note, say_json};
+use super::progress::Progress;
 use super::why;
 use crate::error::{Context, Result, fail};
 use crate::job::{Deed, Holder, JobId, Phase, Record, Signal, plain};
@@ -74,8 +75,9 @@ pub fn act(targets: Targets, deed: Deed) -> Result<ExitCode> {
     let told: Vec<Result<Record>> =
         ids.into_iter().map(|id| id.and_then(|id| jobs.act(id, deed).context(what(id)))).collect();
     let mut status = ExitCode::SUCCESS;
+    let mut progress = Progress::new(told.iter().flatten().map(|record| record.id));
     for record in told {
-        match record.and_then(|record| conclude(&mut jobs, record, deed)) {
+        match record.and_then(|record| conclude(&mut jobs, &mut progress, record, deed)) {
             Ok(record) if targets.json => say_json(&record)?,
             Ok(_) => {}
             Err(error) => {
@@ -87,11 +89,16 @@ pub fn act(targets: Targets, deed: Deed) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn conclude(jobs: &mut Jobs, record: Record, deed: Deed) -> Result<Record> {
+fn conclude(
+    jobs: &mut Jobs,
+    progress: &mut Progress,
+    record: Record,
+    deed: Deed,
+) -> Result<Record> {
     let id = record.id;
     match deed {
         Deed::Kill if !record.is_finished() => {
-            let record = jobs.wait(id)?;
+            let record = progress.wait(jobs, id)?;
             if record.stuck {
                 fail!("job {id} is stuck: {}; see `jobpen why {id}`", record.reason);
             }
@@ -119,8 +126,10 @@ fn conclude(jobs: &mut Jobs, record: Record, deed: Deed) -> Result<Record> {
 pub fn wait(targets: Targets) -> Result<ExitCode> {
     let mut jobs = Jobs::open()?;
     let mut first_failure = None;
-    for id in targets.resolve(&mut jobs, |_| true)? {
-        let status = match id.and_then(|id| jobs.wait(id)) {
+    let ids = targets.resolve(&mut jobs, |_| true)?;
+    let mut progress = Progress::new(ids.iter().flatten().copied());
+    for id in ids {
+        let status = match id.and_then(|id| progress.wait(&mut jobs, id)) {
             Ok(record) => {
                 if targets.json {
                     say_json(&record)?;

@@ -6,14 +6,18 @@ mod doctor;
 mod events;
 mod generate;
 mod jobs;
+mod metrics;
 mod node;
 mod options;
 mod output;
 mod policy;
+mod progress;
 mod run;
 mod show;
+mod snapshot;
 mod submit;
 mod submit_file;
+mod top;
 mod why;
 
 use std::ffi::OsString;
@@ -44,6 +48,8 @@ enum Command {
     Wait(control::Targets),
     /// Print what has happened to jobs, with the reasons
     Events(events::Args),
+    /// Watch jobs on a live screen, and act on them
+    Top(top::Args),
     /// Freeze every process of a job
     Suspend(control::SuspendArgs),
     /// Lift your suspension of a job
@@ -60,6 +66,8 @@ enum Command {
     Drain(node::DrainArgs),
     /// Show the node, or set its attributes
     Node(node::Args),
+    /// Print the node and its jobs for Prometheus
+    Metrics(metrics::Args),
     /// Evaluate, show, check or simulate a policy
     Policy(policy::Args),
     /// Say what this machine can promise, and how to cure what it cannot
@@ -89,6 +97,8 @@ impl Command {
             Self::Agent(args) => agent::run(args),
             Self::Drain(args) => node::drain(args),
             Self::Node(args) => node::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Metrics(args) => metrics::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Doctor(args) => doctor::run(args),
             Self::Generate(args) => generate::run(args, Self::command()),

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use super::jobs::Jobs;
 use super::options::assignment;
 use super::output::{self, note, say, say_json};
+use super::progress;
 use crate::api::{self, Client, Node};
 use crate::error::Result;
-use crate::job::{JobId, Phase, plain};
+use crate::job::{Phase, plain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,9 +38,12 @@ pub struct DrainArgs {
     /// Admit jobs again, and let those that are retiring run on
     #[arg(long)]
     cancel: bool,
-    /// Return only when no job is running
+    /// Return only when no job is running; on a terminal, this is the default
     #[arg(long, conflicts_with = "cancel")]
     wait: bool,
+    /// Return at once, even on a terminal
+    #[arg(long, conflicts_with = "wait")]
+    no_wait: bool,
     /// Print the node as JSON
     #[arg(long)]
     json: bool,
@@ -111,14 +115,8 @@ pub fn drain(args: DrainArgs) -> Result<ExitCode> {
             .map(|(_, count)| count)
             .sum()
     };
-    if args.wait {
-        let mut jobs = Jobs::open()?;
-        for record in jobs.list(false)? {
-            if matches!(record.id, JobId::Agent(_)) && record.phase != Phase::Pending {
-                jobs.wait(record.id)?;
-            }
-        }
-        node = Client::require()?.call("Node", ())?;
+    if args.wait || (!args.cancel && !args.no_wait && progress::is_attended()) {
+        node = progress::follow_drain(&mut Jobs::open()?)?;
     }
     if args.json {
         say_json(&node)?;

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::error::{Context, Result};
 use crate::job::Signal;
@@ -54,6 +54,20 @@ pub fn shorten(text: &str, width: usize) -> String {
         Some(_) => text.chars().take(width.saturating_sub(3)).chain("...".chars()).collect(),
         None => text.to_owned(),
     }
+}
+
+/// Cuts `text` to at most `width` cells of a terminal, and marks the cut.
+pub fn fit(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut used = 0;
+    let fits = |c: &char| {
+        // A character of no width can still widen the one before it.
+        used += c.width().unwrap_or(0).max(1);
+        used < width
+    };
+    text.chars().take_while(fits).chain((width > 0).then_some('…')).collect()
 }
 
 /// Aligned columns. The cells must be safe for a terminal.

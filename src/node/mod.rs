@@ -18,7 +18,7 @@ pub use host::host;
 use load::{Load, LoadSensor};
 use terminals::Terminals;
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Pressure};
 use crate::clock;
 use crate::error::Result;
 use crate::job::{JobId, Span, Usage};
@@ -78,8 +78,9 @@ impl Sensors {
             self.sense_input(tenants, &mut readings)?;
         }
         if needs.has(Needs::PRESSURE) {
+            let Pressure { cpu, memory, io } = Pressure::of_machine();
             [readings.cpu_pressure, readings.memory_pressure, readings.io_pressure] =
-                ["cpu", "memory", "io"].map(pressure);
+                [cpu, memory, io];
         }
         let needs_usage = needs.has(Needs::JOB_CPU) || needs.has(Needs::JOB_MEMORY);
         let of_job = |tenant: &Tenant| {
@@ -118,13 +119,6 @@ impl Sensors {
         });
         self.desktop.blind_spot.clone().into_iter().chain(hidden).collect()
     }
-}
-
-/// The share of the last ten seconds, in percent, in which some task waited for `cpu`, `memory` or
-/// `io`. `None` if the kernel does not keep it.
-fn pressure(resource: &str) -> Option<f64> {
-    let text = std::fs::read_to_string(format!("/proc/pressure/{resource}")).ok()?;
-    text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()
 }
 
 fn time_since(moment: SystemTime) -> Span {

@@ -1,0 +1,64 @@
+//! The node and its unfinished jobs at one moment: what `top` and `metrics` show.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::jobs::Jobs;
+use crate::api::{CallError, Node};
+use crate::cgroup::{Cgroup, Pressure};
+use crate::clock;
+use crate::error::Result;
+use crate::job::Record;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub time: Timestamp,
+    /// `None` without an agent.
+    pub node: Option<Node>,
+    pub pressure: Pressure,
+    pub jobs: Vec<Observed>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Observed {
+    #[serde(flatten)]
+    pub record: Record,
+    pub pressure: Pressure,
+}
+
+impl From<Record> for Observed {
+    fn from(record: Record) -> Self {
+        let path = record.cgroup.as_deref().filter(|_| !record.is_finished());
+        // A cgroup that has just been removed leaves the pressure unknown.
+        let cgroup = path.and_then(|path| Cgroup::open(Path::new(path)).ok());
+        Self { pressure: cgroup.map(|cgroup| cgroup.pressure()).unwrap_or_default(), record }
+    }
+}
+
+impl Snapshot {
+    pub fn take(jobs: &mut Jobs) -> Result<Self> {
+        match Self::take_once(jobs) {
+            // Its successor answers, or else the keepers do.
+            Err(error) if error == CallError::Gone.into() => {
+                *jobs = Jobs::open()?;
+                Self::take_once(jobs)
+            }
+            taken => taken,
+        }
+    }
+
+    fn take_once(jobs: &mut Jobs) -> Result<Self> {
+        Ok(Self {
+            node: jobs.agent().map(|agent| agent.call("Node", ())).transpose()?,
+            jobs: jobs.list(false)?.into_iter().map(Observed::from).collect(),
+            pressure: Pressure::of_machine(),
+            time: clock::wall(),
+        })
+    }
+
+    pub fn count(&self, counts: impl Fn(&Record) -> bool) -> usize {
+        self.jobs.iter().filter(|job| counts(&job.record)).count()
+    }
+}

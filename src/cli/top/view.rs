@@ -1,0 +1,258 @@
+//! Draws the model. All text passes through [`line`] or [`cell`], which make it plain.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, HorizontalAlignment, Layout, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::Line;
+use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Wrap};
+use unicode_width::UnicodeWidthStr;
+
+use super::model::{Message, Model, Order};
+use crate::cgroup::Pressure;
+use crate::cli::output::{Colour, fit};
+use crate::cli::progress::{countdown, time_left};
+use crate::cli::show::state;
+use crate::cli::snapshot::{Observed, Snapshot};
+use crate::job::{Phase, Record, Span, plain, shell_words};
+
+/// A look that takes longer than this is mentioned.
+const SLOW: Span = Span::from_secs(3);
+const KEYS: &str = "↑↓ select  s suspend  c continue  v vacate  k kill  o order  ? help  q quit";
+const HELP: &str = "\
+↑ ↓ PgUp PgDn Home End   select a job
+s   suspend: freeze every process of the job
+c   continue: lift your suspension
+v   vacate: send the job's own signals, and kill it when its grace ends
+k   kill it now, after you confirm with y
+o   order by age, CPU or memory
+q   quit; jobs run on
+
+CPU%      100 is one whole CPU
+MEM       in use, without the cache that the kernel can drop
+PRESSURE  what the job waited for most, in percent of the last 10 seconds
+LEFT      until its grace, retirement or time limit ends
+-         not known; `jobpen doctor` says what this machine measures
+
+Any key closes this page.";
+
+fn line(text: impl std::fmt::Display) -> Line<'static> {
+    Line::raw(plain(text).to_string())
+}
+
+fn cell(text: &str, width: usize) -> Line<'static> {
+    Line::raw(fit(&plain(text).to_string(), width))
+}
+
+/// crossterm heeds `NO_COLOR`.
+fn coloured(colour: Option<Colour>) -> Style {
+    match colour {
+        Some(Colour::Red) => Style::new().fg(Color::Red),
+        Some(Colour::Green) => Style::new().fg(Color::Green),
+        Some(Colour::Yellow) => Style::new().fg(Color::Yellow),
+        None => Style::new(),
+    }
+}
+
+pub fn draw(frame: &mut Frame, model: &mut Model) {
+    let area = frame.area();
+    if model.shows_help {
+        return frame.render_widget(Paragraph::new(HELP), area);
+    }
+    let detail_height = if area.height >= 16 { 5 } else { 0 };
+    let heights = [Constraint::Length(2), Constraint::Fill(1)];
+    let [head, rows, detail, foot] =
+        Layout::vertical(heights.into_iter().chain([detail_height, 2].map(Constraint::Length)))
+            .areas(area);
+    if let Some(snapshot) = &model.snapshot {
+        let lines = [node_summary(snapshot), job_summary(snapshot)];
+        let lines = lines.map(|text| cell(&text, area.width.into()));
+        frame.render_widget(Paragraph::new(lines.to_vec()), head);
+    }
+    draw_rows(frame, rows, model);
+    draw_detail(frame, detail, model);
+    draw_foot(frame, foot, model);
+}
+
+fn pressures(pressure: Pressure) -> Option<String> {
+    let known = pressure.known().map(|(resource, share)| format!("{resource} {share:.0}%"));
+    let known = known.collect::<Vec<_>>().join(", ");
+    (!known.is_empty()).then(|| format!("pressure: {known}"))
+}
+
+fn node_summary(snapshot: &Snapshot) -> String {
+    let Some(node) = &snapshot.node else {
+        return "jobpen: no agent is running, so no queue is shown".into();
+    };
+    let state = match (node.shutting_down, node.draining) {
+        (true, _) => "shutting down",
+        (false, true) => "draining",
+        (false, false) => "admitting jobs",
+    };
+    format!(
+        "jobpen: {state}; {} of {} CPUs and {} of {} memory free",
+        node.cpus_free, node.cpus, node.memory_free_bytes, node.memory_bytes
+    )
+}
+
+fn job_summary(snapshot: &Snapshot) -> String {
+    let mut counts = std::collections::BTreeMap::<_, usize>::new();
+    for Observed { record, .. } in snapshot.jobs.iter().filter(|job| !job.record.is_finished()) {
+        *counts.entry(state(record).0).or_default() += 1;
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(state, _)| (state != "stuck", state != "running", state == "pending"));
+    let counts: Vec<_> = counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let jobs = if counts.is_empty() { "no jobs".into() } else { counts.join(", ") };
+    [Some(jobs), pressures(snapshot.pressure)].into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn title(record: &Record) -> String {
+    record.name.as_ref().map_or_else(|| shell_words(&record.command), ToString::to_string)
+}
+
+struct Column {
+    heading: &'static str,
+    /// It is left out of a screen that is narrower than this.
+    needs: u16,
+    /// The least and the most; between them, its cells decide.
+    width: (usize, usize),
+    alignment: HorizontalAlignment,
+    text: fn(&Model, &Observed) -> Option<String>,
+}
+
+const fn column(
+    heading: &'static str,
+    needs: u16,
+    width: (usize, usize),
+    alignment: HorizontalAlignment,
+    text: fn(&Model, &Observed) -> Option<String>,
+) -> Column {
+    Column { heading, needs, width, alignment, text }
+}
+
+const COLUMNS: [Column; 10] = {
+    use HorizontalAlignment::{Left, Right};
+    [
+        column("ID", 0, (2, 21), Right, |_, job| Some(job.record.id.to_string())),
+        column("NAME", 0, (4, usize::MAX), Left, |_, job| Some(title(&job.record))),
+        column("OWNER", 70, (5, 8), Left, |_, job| Some(job.record.owner.clone())),
+        column("STATE", 0, (9, 13), Left, |_, job| Some(state(&job.record).0)),
+        column("TIME", 100, (6, 12), Right, |_, job| {
+            job.record.usage.wall_s.map(|span| Span::clamped(span.seconds().floor()).to_string())
+        }),
+        column("CPU%", 0, (4, 6), Right, |model, job| {
+            model.cpu_percent(&job.record).map(|percent| format!("{percent:.0}"))
+        }),
+        column("MEM", 50, (4, 7), Right, |_, job| {
+            job.record.usage.memory_bytes.map(|size| size.to_string())
+        }),
+        column("PRESSURE", 60, (8, 8), Right, |_, job| {
+            let (resource, share) = job.pressure.known().max_by(|a, b| a.1.total_cmp(&b.1))?;
+            Some(if share < 0.5 { "0".into() } else { format!("{resource:.3} {share:.0}") })
+        }),
+        column("LEFT", 0, (4, 12), Right, |_, job| {
+            Some(time_left(&job.record).map(|left| left.to_string()).unwrap_or_default())
+        }),
+        column("REASON", 0, (6, usize::MAX), Left, |_, job| Some(job.record.reason.clone())),
+    ]
+};
+
+fn draw_rows(frame: &mut Frame, area: Rect, model: &mut Model) {
+    model.page = usize::from(area.height.saturating_sub(1));
+    let selected = model.selected_row();
+    if let Some(row) = selected {
+        model.first_row = model.first_row.max((row + 1).saturating_sub(model.page)).min(row);
+    }
+    model.first_row = model.first_row.min(model.jobs().len().saturating_sub(model.page));
+    let model = &*model;
+    let shown = || model.jobs().iter().enumerate().skip(model.first_row).take(model.page);
+    let text = |column: &Column, job| (column.text)(model, job).unwrap_or_else(|| "-".into());
+    let mut room = usize::from(area.width);
+    let sized = |column: &'static Column| {
+        let widest = shown().map(|(_, job)| plain(text(column, job)).to_string().width()).max();
+        let most = if column.heading == "NAME" { usize::from(area.width) / 6 } else { room };
+        let width = widest.unwrap_or(0).clamp(column.width.0, column.width.1).min(most);
+        room = room.saturating_sub(width + 1);
+        (column, width)
+    };
+    let columns: Vec<_> = COLUMNS.iter().filter(|it| area.width >= it.needs).map(sized).collect();
+    let columns: Vec<_> = columns.into_iter().filter(|(_, width)| *width > 0).collect();
+    let rows = shown().map(|(row, job)| {
+        let is_selected = Some(row) == selected;
+        let cells = columns.iter().map(|(column, width)| {
+            let colour = state(&job.record).1.filter(|_| column.heading == "STATE" && !is_selected);
+            cell(&text(column, job), *width).alignment(column.alignment).style(coloured(colour))
+        });
+        Row::new(cells).style(if is_selected { Style::new().reversed() } else { Style::new() })
+    });
+    let headings =
+        columns.iter().map(|(column, _)| line(column.heading).alignment(column.alignment));
+    let widths = columns.iter().map(|(column, width)| match column.heading {
+        "REASON" => Constraint::Fill(1),
+        _ => Constraint::Length(*width as u16),
+    });
+    let table = Table::new(rows, widths).header(Row::new(headings).style(Style::new().bold()));
+    frame.render_widget(table, area);
+}
+
+fn draw_detail(frame: &mut Frame, area: Rect, model: &Model) {
+    let order = match model.order {
+        Order::Age => "age",
+        Order::Cpu => "CPU",
+        Order::Memory => "memory",
+    };
+    let (place, lines) = match (model.selected_row(), model.selected) {
+        (Some(row), _) => (
+            format!(" {} of {}, by {order} ", row + 1, model.jobs().len()),
+            detail(&model.jobs()[row], area.width.into()),
+        ),
+        (None, Some(id)) => (String::new(), vec![line(format!("job {id} is no longer listed"))]),
+        (None, None) if model.snapshot.is_none() => (String::new(), vec![line("looking...")]),
+        (None, None) => {
+            (String::new(), vec![line("Jobs of `jobpen run` and `jobpen submit` appear here.")])
+        }
+    };
+    let rule = Block::new().borders(Borders::TOP).title(line(place).right_aligned());
+    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }).block(rule), area);
+}
+
+fn detail(Observed { record, pressure }: &Observed, width: usize) -> Vec<Line<'static>> {
+    let name = record.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let heading = format!("job {}{name}: {}", record.id, shell_words(&record.command));
+    let holders: Vec<_> = record.suspended_by.iter().map(|holder| holder.word()).collect();
+    let state = match holders.is_empty() || record.phase == Phase::Finished {
+        true => state(record).0,
+        false => format!("suspended by {}", holders.join(" and ")),
+    };
+    let facts = [Some(state), countdown(record), pressures(*pressure)];
+    let facts = facts.into_iter().flatten().collect::<Vec<_>>().join("; ");
+    vec![
+        cell(&heading, width).style(Style::new().bold()),
+        cell(&facts, width),
+        line(&record.reason),
+    ]
+}
+
+fn draw_foot(frame: &mut Frame, area: Rect, model: &Model) {
+    let alarm = |text: &str| line(text).style(coloured(Some(Colour::Red)).bold());
+    let slow = (model.unanswered_for >= SLOW).then(|| {
+        let waited = Span::clamped(model.unanswered_for.seconds().floor());
+        format!("not up to date: no answer from the agent or a keeper for {waited}")
+    });
+    let trouble = slow.as_ref().or(model.trouble.as_ref()).map(|text| alarm(text));
+    let message = model.message.as_ref().map(|message| match message {
+        Message::Plain(text) => line(text),
+        Message::Failure(text) => alarm(text),
+        Message::ConfirmKill(id) => {
+            let job = model.jobs().iter().find(|job| job.record.id == *id);
+            let name = job.map(|job| format!(" ({})", cell(&title(&job.record), 24)));
+            alarm(&format!("Kill job {id}{} now, with no grace? y/n", name.unwrap_or_default()))
+        }
+    });
+    // What is long takes the place of the keys.
+    let lines = match (message, trouble) {
+        (Some(message), Some(trouble)) => vec![message, trouble],
+        (message, trouble) => vec![message.or(trouble).unwrap_or_default(), line(KEYS)],
+    };
+    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }), area);
+}
