@@ -103,7 +103,8 @@ fn job_summary(snapshot: &Snapshot) -> String {
     counts.sort_by_key(|(state, _)| (state != "stuck", state != "running", state == "pending"));
     let counts: Vec<_> = counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
     let jobs = if counts.is_empty() { "no jobs".into() } else { counts.join(", ") };
-    [Some(jobs), pressures(snapshot.pressure)].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let pressure = pressures(snapshot.pressure).map(|text| format!("node {text}"));
+    [Some(jobs), pressure].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 fn title(record: &Record) -> String {
@@ -148,7 +149,7 @@ const COLUMNS: [Column; 10] = {
         }),
         column("PRESSURE", 60, (8, 8), Right, |_, job| {
             let (resource, share) = job.pressure.known().max_by(|a, b| a.1.total_cmp(&b.1))?;
-            Some(if share < 0.5 { "0".into() } else { format!("{resource:.3} {share:.0}") })
+            Some(if share < 0.5 { "0%".into() } else { format!("{resource:.3} {share:.0}%") })
         }),
         column("LEFT", 0, (4, 12), Right, |_, job| {
             Some(time_left(&job.record).map(|left| left.to_string()).unwrap_or_default())
@@ -249,10 +250,11 @@ fn draw_foot(frame: &mut Frame, area: Rect, model: &Model) {
             alarm(&format!("Kill job {id}{} now, with no grace? y/n", name.unwrap_or_default()))
         }
     });
+    let keys = if KEYS.width() <= area.width.into() { KEYS } else { "? help  q quit" };
     // What is long takes the place of the keys.
     let lines = match (message, trouble) {
         (Some(message), Some(trouble)) => vec![message, trouble],
-        (message, trouble) => vec![message.or(trouble).unwrap_or_default(), line(KEYS)],
+        (message, trouble) => vec![message.or(trouble).unwrap_or_default(), line(keys)],
     };
     frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }), area);
 }
