@@ -19,7 +19,7 @@ static pthread_t main_thread;
 
 static _Noreturn void crash(void)
 {
-    int *volatile nowhere = NULL;
+    volatile int *volatile nowhere = NULL;
     *nowhere = 1;
     abort();
 }

@@ -2,13 +2,16 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags};
 use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use serde_json::Value;
 
@@ -66,11 +69,27 @@ impl Stream {
     }
 }
 
+/// Reads a terminal without keeping it open, so that a test can hang up.
+struct Screen(Weak<File>);
+
+impl Read for Screen {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        while let Some(master) = self.0.upgrade() {
+            let mut fds = [PollFd::new(master.as_fd(), PollFlags::POLLIN)];
+            if nix::poll::poll(&mut fds, 50u8).is_ok_and(|ready| ready > 0) {
+                return (&*master).read(buffer);
+            }
+        }
+        Ok(0)
+    }
+}
+
 /// Dropping it kills the process, but not its descendants.
 pub struct Process {
     what: String,
     child: Child,
-    input: Option<Box<dyn Write + Send>>,
+    input: Option<ChildStdin>,
+    terminal: Option<Arc<File>>,
     out: Stream,
     err: Stream,
 }
@@ -81,7 +100,8 @@ impl Process {
         let mut child = command.spawn().unwrap();
         Self {
             what: describe(&command),
-            input: Some(Box::new(child.stdin.take().unwrap())),
+            input: child.stdin.take(),
+            terminal: None,
             out: Stream::of(child.stdout.take().unwrap()),
             err: Stream::of(child.stderr.take().unwrap()),
             child,
@@ -96,11 +116,12 @@ impl Process {
         options.read(true).write(true).custom_flags(libc::O_NOCTTY);
         let slave = || options.open(ptsname_r(&master).unwrap()).unwrap();
         let child = command.stdin(slave()).stdout(slave()).stderr(slave()).spawn().unwrap();
-        let master = File::from(std::os::fd::OwnedFd::from(master));
+        let master = Arc::new(File::from(OwnedFd::from(master)));
         Self {
             what: describe(&command),
-            input: Some(Box::new(master.try_clone().unwrap())),
-            out: Stream::of(master),
+            input: None,
+            out: Stream::of(Screen(Arc::downgrade(&master))),
+            terminal: Some(master),
             err: Stream::of(std::io::empty()),
             child,
         }
@@ -118,7 +139,15 @@ impl Process {
 
     /// Writes to its standard input, or types at its terminal.
     pub fn send(&mut self, text: &str) {
-        self.input.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+        match &mut self.terminal {
+            Some(master) => master.write_all(text.as_bytes()).unwrap(),
+            None => self.input.as_mut().unwrap().write_all(text.as_bytes()).unwrap(),
+        }
+    }
+
+    /// Closes its terminal, as a dropped connection does.
+    pub fn hang_up(&mut self) {
+        self.terminal.take().unwrap();
     }
 
     #[track_caller]

@@ -11,7 +11,8 @@ macro_rules! sources {
 }
 
 /// The sources travel in the test binary, so that it runs on a machine without the repository.
-const SOURCES: &[(&str, &str)] = sources!["dying", "enter", "unruly"];
+const SOURCES: &[(&str, &str)] =
+    sources!["dying", "enter", "greeting", "no-clone3", "unruly", "witness"];
 
 /// Each program's name and path.
 pub static ALL: LazyLock<Vec<(&str, PathBuf)>> = LazyLock::new(|| {
