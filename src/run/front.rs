@@ -44,6 +44,8 @@ pub struct Front<'a> {
     drain_by: Option<Moment>,
     /// Whether Ctrl-Z may have stopped the main process.
     main_may_be_stopped: bool,
+    /// Set from SIGTSTP until the keeper has answered, or SIGCONT has come.
+    is_pausing: bool,
 }
 
 impl<'a> Front<'a> {
@@ -67,6 +69,7 @@ impl<'a> Front<'a> {
             rest_until: Moment::default(),
             drain_by: None,
             main_may_be_stopped: false,
+            is_pausing: false,
         }
     }
 
@@ -119,13 +122,21 @@ impl<'a> Front<'a> {
                 self.drain_by = Some(clock::now() + LAST_EXITS);
                 self.watch()?;
             }
-            // A job that is being stopped goes on to its end, and so do we.
-            Some(Message::Reply { .. }) if self.state.life.holds().contains(&Holder::Terminal) => {
-                self.signals.stop_self()?;
-            }
-            Some(Message::Reply { .. } | Message::Declined { .. } | Message::Born { .. }) => {}
+            Some(Message::Reply { .. }) => self.finish_pausing()?,
+            Some(Message::Declined { .. } | Message::Born { .. }) => {}
             None => self.replace_keeper()?,
         }
+        Ok(())
+    }
+
+    fn finish_pausing(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.is_pausing) {
+            return Ok(());
+        }
+        if self.state.life.holds().contains(&Holder::Terminal) {
+            return self.signals.stop_self();
+        }
+        // A job that is being stopped goes on to its end, and so do we.
         Ok(())
     }
 
@@ -173,6 +184,7 @@ impl<'a> Front<'a> {
             Meaning::Pause { is_from_terminal } => {
                 let by = clock::now() + TIME_TO_STOP;
                 self.main_may_be_stopped = is_from_terminal;
+                self.is_pausing = true;
                 // Only its parent, the keeper, is told when it stops.
                 while Signals::has_terminal()
                     && clock::now() < by
@@ -187,6 +199,7 @@ impl<'a> Front<'a> {
                 )
             }
             Meaning::Resume => {
+                self.is_pausing = false;
                 // A shell continues the whole group; `kill -CONT` reaches only us.
                 let was_stopped = std::mem::take(&mut self.main_may_be_stopped);
                 if let Some(main) = main.filter(|main| was_stopped && procs::is_stopped(*main)) {

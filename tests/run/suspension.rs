@@ -133,6 +133,21 @@ fn tstp_to_run_freezes_the_job_and_each_holder_lifts_only_its_own_hold() {
 }
 
 #[test]
+fn cont_that_overtakes_the_freeze_leaves_neither_run_nor_the_job_stopped() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.start(&format!("witness w {SIGUSR1}"));
+    for round in 0..200 {
+        run.signal(SIGTSTP);
+        sleep(Duration::from_micros(round * 5));
+        run.signal(SIGCONT);
+        sleep(Duration::from_millis(3));
+        wait_until("`run` to go on", || !crate::is_stopped(run.pid()));
+    }
+    run.signal(SIGUSR1);
+    run.finish().exits(0);
+}
+
+#[test]
 fn reclaim_without_the_memory_controller_is_refused_with_the_reason() {
     let sandbox = Sandbox::new();
     let _run = sandbox.start("witness w");
