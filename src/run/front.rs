@@ -137,7 +137,11 @@ impl<'a> Front<'a> {
             return self.signals.stop_self();
         }
         // A job that is being stopped goes on to its end, and so do we.
-        Ok(())
+        if !std::mem::take(&mut self.main_may_be_stopped) {
+            return Ok(());
+        }
+        let reason = "Ctrl-Z would have used up the job's grace, so it was sent SIGCONT".into();
+        self.link.send(None, Request::Signal { signal: Signal::CONT, main_only: false, reason })
     }
 
     fn take_in(&mut self, Entry { mut events, state, .. }: Entry) {

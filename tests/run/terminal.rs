@@ -102,6 +102,18 @@ fn ctrl_z_freezes_the_whole_job_and_fg_and_bg_thaw_it() {
 }
 
 #[test]
+fn ctrl_z_does_not_use_up_the_grace() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.sh", "trap '' TERM; echo ready; read line; echo saved");
+    let mut run = start(&sandbox, "--grace 1h sh job.sh");
+    sandbox.jobpen("vacate job").exits(0);
+    run.send(CTRL_Z);
+    run.send("\n");
+    run.expect("saved");
+    run.finish().exits(128 + SIGTERM);
+}
+
+#[test]
 fn a_background_job_that_reads_the_terminal_stops_until_fg() {
     let sandbox = Sandbox::new();
     let mut shell = login(&sandbox);
