@@ -117,7 +117,10 @@ impl<'a> Front<'a> {
     fn hear_keeper(&mut self) -> Result<()> {
         match self.link.receive()? {
             Some(Message::Header(header)) => self.header = Some(*header),
-            Some(Message::Entry(entry)) => self.take_in(*entry),
+            Some(Message::Entry(entry)) => {
+                self.obey_before(&entry.state)?;
+                self.take_in(*entry);
+            }
             Some(Message::Drain) => {
                 self.drain_by = Some(clock::now() + LAST_EXITS);
                 self.watch()?;
@@ -125,6 +128,18 @@ impl<'a> Front<'a> {
             Some(Message::Reply { .. }) => self.finish_pausing()?,
             Some(Message::Declined { .. } | Message::Born { .. }) => {}
             None => self.replace_keeper()?,
+        }
+        Ok(())
+    }
+
+    /// A key that waits while we hear of the main process's end is what ended it. Read any later,
+    /// it would pass for a second Ctrl-C.
+    fn obey_before(&mut self, next: &State) -> Result<()> {
+        let life = &self.state.life;
+        if life.has_started() && life.main_is_alive() && !next.life.main_is_alive() {
+            while let Some(meaning) = self.signals.next()? {
+                self.obey(meaning)?;
+            }
         }
         Ok(())
     }

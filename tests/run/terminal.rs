@@ -68,6 +68,27 @@ fn a_second_ctrl_c_cuts_the_grace() {
 }
 
 #[test]
+fn one_ctrl_c_counts_once_however_late_run_reads_it() {
+    for (on_main_exit, phase) in [("vacate", "vacating"), ("wait", "running")] {
+        let sandbox = Sandbox::new();
+        let job = "sh -c 'setsid witness w 64 & read line'";
+        let mut run = start(&sandbox, &format!("--on-main-exit {on_main_exit} --grace 1h {job}"));
+        run.signal(libc::SIGSTOP);
+        crate::await_stop(run.pid());
+        run.send(CTRL_C);
+        let expected = json!({"phase": phase, "signal": "SIGINT"});
+        sandbox.await_record("job", expected.clone());
+        run.signal(libc::SIGCONT);
+        // Signals are read and passed on in the order of their numbers.
+        run.signal(libc::SIGUSR1);
+        wait_until("`run` to catch up", || sandbox.read("events").contains("passed SIGUSR1"));
+        assert_has(&sandbox.show("job"), expected);
+        sandbox.jobpen("signal 64 job").exits(0);
+        run.finish().dies_of(SIGINT);
+    }
+}
+
+#[test]
 fn ctrl_c_vacates_what_run_is_only_waiting_for() {
     let sandbox = Sandbox::new();
     let mut run = start(&sandbox, "--on-main-exit wait unruly daemon x 300");
