@@ -30,7 +30,7 @@ use nix::sys::signalfd::SignalFd;
 use crate::cgroup::Facts;
 use crate::clock;
 use crate::error::{Context, Result};
-use crate::job::{Cause, EventKind, Exit, JobId, Moment, Phase, Signal, Span};
+use crate::job::{Cause, EventKind, Exit, Holder, JobId, Moment, Phase, Signal, Span};
 use crate::lifecycle::{Action, Input, Order, Refusal};
 use crate::procs;
 use crate::spool::{Header, Spool};
@@ -166,6 +166,7 @@ impl Keeper<'_> {
     }
 
     fn step(&mut self, input: Input, now: Moment) -> Result<(), Refusal> {
+        let is_front_stopped = self.life().holds().contains(&Holder::Terminal);
         let actions = self.journal.state.life.step(&self.header.job.rules, input, now)?;
         self.journal.touch();
         let mut answers = Vec::new();
@@ -187,7 +188,18 @@ impl Keeper<'_> {
                 Action::Report(kind, reason) => self.report(kind, &reason),
             }
         }
+        if is_front_stopped && self.life().phase() >= Phase::Vacating {
+            self.wake_front();
+        }
         answers.into_iter().try_for_each(|answer| self.step(answer, now))
+    }
+
+    /// `run` stopped itself with its job, and must not stay so once the job is on its way out.
+    fn wake_front(&mut self) {
+        if self.is_of_run() && self.peers.has(PeerId::FIRST) {
+            let woken = nix::sys::signal::kill(nix::unistd::getppid(), nix::sys::signal::SIGCONT);
+            self.tolerate(woken.context(|| "cannot continue `jobpen run`"));
+        }
     }
 
     fn report(&mut self, kind: EventKind, reason: &str) {

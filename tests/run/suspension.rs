@@ -148,6 +148,18 @@ fn cont_that_overtakes_the_freeze_leaves_neither_run_nor_the_job_stopped() {
 }
 
 #[test]
+fn a_stopped_run_ends_with_its_job() {
+    for (deed, signal) in [("vacate", SIGTERM), ("kill", SIGKILL)] {
+        let sandbox = Sandbox::new();
+        let run = sandbox.start("unruly double-fork x 300");
+        run.signal(SIGTSTP);
+        await_stop(run.pid());
+        sandbox.jobpen(&format!("{deed} job")).exits(0);
+        run.finish().dies_of(signal);
+    }
+}
+
+#[test]
 fn reclaim_without_the_memory_controller_is_refused_with_the_reason() {
     let sandbox = Sandbox::new();
     let _run = sandbox.start("witness w");
