@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
 use super::{Cgroup, is_gone};
@@ -11,8 +12,10 @@ use crate::job::Signal;
 use crate::procs;
 use crate::sys::process::PidFd;
 
-/// How many pidfds are open at once; the usual limit on descriptors is 1,024.
-const BATCH: usize = 256;
+/// How many pidfds may be open at once. A keeper has its caller's limit on descriptors.
+fn batch_size() -> usize {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(1, |(soft, _)| (soft / 4).clamp(1, 256) as usize)
+}
 
 impl Cgroup {
     fn listed(&self, file: &str) -> Result<BTreeSet<Pid>> {
@@ -58,7 +61,7 @@ impl Cgroup {
     ) -> Result<BTreeSet<Pid>> {
         let ids: Vec<Pid> = self.listed(file)?.into_iter().collect();
         let (mut reached, mut failure) = (BTreeSet::new(), Ok(()));
-        for batch in ids.chunks(BATCH) {
+        for batch in ids.chunks(batch_size()) {
             let open = |id: &Pid| process_of(*id).map(|pid| (*id, pid, PidFd::open(pid)));
             let opened: Vec<_> = batch.iter().filter_map(open).collect();
             let still = self.listed(file)?;

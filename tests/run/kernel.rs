@@ -89,3 +89,13 @@ fn a_cgroup_of_the_same_name_is_left_alone() {
     assert_ne!(Cgroup::of(&sandbox.report()), other);
     other.remove().unwrap();
 }
+
+#[test]
+fn a_job_with_more_processes_than_descriptors_gets_its_signal() {
+    let sandbox = Sandbox::new();
+    let job = "--grace 1h unruly storm x 300 300";
+    let mut run = sandbox.spawn(&format!("ulimit -n 32; exec {RUN} {job}"));
+    run.expect("ready");
+    run.signal(SIGTERM);
+    run.finish().dies_of(SIGTERM).says_nothing();
+}
