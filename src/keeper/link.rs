@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::protocol::{Call, Message, Request};
 use crate::dirs;
@@ -44,22 +44,12 @@ impl Link {
         }
     }
 
-    pub fn set_patience(&mut self, patience: Option<Span>) -> Result<()> {
-        let set = self.0.get_ref().set_read_timeout(patience.map(Span::duration));
-        set.context(|| "cannot set a timeout")
-    }
-
     /// The next message, or `None` once the keeper has gone.
     pub fn receive(&mut self) -> Result<Option<Message>> {
         loop {
             let mut line = Vec::new();
             match self.0.read_until(b'\n', &mut line) {
                 Err(error) if has_hung_up(&error) => return Ok(None),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    crate::error::fail!(
-                        "the job's keeper does not answer; is it stopped or frozen?"
-                    )
-                }
                 read => read.context(|| "cannot read from the job's keeper")?,
             };
             if !line.ends_with(b"\n") {
@@ -72,11 +62,10 @@ impl Link {
         }
     }
 
-    pub fn is_readable(&self) -> Result<bool> {
+    pub fn is_readable_within(&self, span: Span) -> Result<bool> {
         let mut fds = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
-        let ready =
-            poll(&mut fds, PollTimeout::ZERO).context(|| "cannot wait for the job's keeper")?;
-        Ok(ready > 0 || self.has_buffered())
+        let ready = ppoll(&mut fds, Some(span.duration().into()), None);
+        Ok(ready.context(|| "cannot wait for the job's keeper")? > 0 || self.has_buffered())
     }
 
     /// Whether [`Self::receive`] has input that polling would not show.

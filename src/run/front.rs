@@ -173,7 +173,7 @@ impl<'a> Front<'a> {
         self.rest_until = clock::now() + Span::clamped(watcher.rest().as_secs_f64());
         // The keeper tells of a signal before it sends it, and we must know that first.
         if has_news && self.drain_by.is_none() {
-            while self.link.is_readable()? && !self.state.is_finished() {
+            while self.link.is_readable_within(Span::ZERO)? && !self.state.is_finished() {
                 self.hear_keeper()?;
             }
         }

@@ -16,6 +16,9 @@ use crate::sys::{descriptors, process};
 
 /// How long a keeper has to answer, or to appear.
 const PATIENCE: Span = Span::from_secs(10);
+/// How long to wait for a keeper's own word, when its spool will do. An outer job or a scheduler
+/// may have frozen it.
+const GLANCE: Span = Span::from_millis(200);
 const RETRY: Span = Span::from_millis(2);
 
 pub struct Kept {
@@ -25,6 +28,8 @@ pub struct Kept {
     pub replay: Replay,
     /// `None` once the job has finished.
     link: Option<Link>,
+    /// Whether the keeper has yet to say anything.
+    is_silent: bool,
 }
 
 /// Gives a new keeper to each of the caller's jobs whose front and keeper are both dead.
@@ -60,11 +65,10 @@ impl Kept {
         let (give_up, mut is_revived) = (clock::now() + PATIENCE, false);
         loop {
             let mut link = link::connect(&spool)?.map(Link::new);
-            let mut greeting = None;
+            let (mut greeting, mut is_silent) = (None, false);
             if let Some(link) = &mut link {
-                link.set_patience(Some(PATIENCE))?;
-                greeting = link.receive()?;
-                link.set_patience(None)?;
+                is_silent = !link.is_readable_within(GLANCE)?;
+                greeting = if is_silent { None } else { link.receive()? };
             }
             // Read second, so that no event falls between the spool and the link.
             let Some(mut replay) = spool.replay()? else { return Ok(None) };
@@ -72,8 +76,8 @@ impl Kept {
             if let Some(Message::Entry(entry)) = greeting {
                 replay.add(*entry);
             }
-            if is_greeted || replay.state.is_finished() {
-                return Ok(Some(Self { spool, is_own, replay, link }));
+            if is_greeted || is_silent || replay.state.is_finished() {
+                return Ok(Some(Self { spool, is_own, replay, link, is_silent }));
             }
             let id = replay.header.job.id;
             if let Some(writer) =
@@ -124,6 +128,13 @@ impl Kept {
 
     /// Gives `false` if the job finished first.
     pub fn call(&mut self, request: &Request) -> Result<bool> {
+        if self.is_silent
+            && let Some(link) = &self.link
+            && !link.is_readable_within(PATIENCE)?
+        {
+            fail!("its keeper does not answer; is it stopped, or inside a job that is suspended?");
+        }
+        self.is_silent = false;
         let mut is_sent = false;
         while !self.replay.state.is_finished() {
             if let (false, Some(link)) = (is_sent, &mut self.link) {

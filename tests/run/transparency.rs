@@ -153,6 +153,19 @@ fn vacating_the_outer_job_gives_the_inner_one_its_grace() {
 }
 
 #[test]
+fn a_job_inside_a_suspended_one_can_still_be_listed_and_shown() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.start("jobpen run --name inner unruly double-fork x 300");
+    sandbox.await_record("inner", json!({"phase": "running"}));
+    sandbox.jobpen("suspend job").exits(0);
+    let list = sandbox.jobpen("list --json").exits(0).says_nothing().json();
+    assert_has(&list, json!([{"name": "job"}, {"name": "inner", "frozen": true}]));
+    sandbox.jobpen("continue job").exits(0).says_nothing();
+    sandbox.jobpen("vacate inner").exits(0);
+    run.finish().dies_of(SIGTERM);
+}
+
+#[test]
 fn killing_the_outer_job_ends_the_inner_one_too() {
     let sandbox = Sandbox::new();
     let run = sandbox.start("jobpen run --name inner unruly storm x 300 10");
