@@ -10,8 +10,8 @@ use nix::unistd::Pid;
 
 use super::terminal::{Meaning, Signals};
 use super::{Shared, complain, record_of};
-use crate::error::{Context, Result, fail};
-use crate::job::{Cause, Exit, Holder, Moment, Phase, Record, Signal, Span};
+use crate::error::{Context, Error, Result, fail};
+use crate::job::{Cause, EventKind, Exit, Holder, Moment, Phase, Record, Signal, Span};
 use crate::keeper::link::Link;
 use crate::keeper::protocol::{Message, Request};
 use crate::keeper::{self, LAST_EXITS, Post, Resumption};
@@ -162,6 +162,9 @@ impl<'a> Front<'a> {
     fn take_in(&mut self, Entry { mut events, state, .. }: Entry) {
         events.retain(|event| event.seq > self.state.seq);
         complain(self.shared.files.add_events(&events));
+        for warning in events.iter().filter(|event| event.event == EventKind::Warning) {
+            complain(Err(Error(warning.reason.clone())));
+        }
         if state.seq >= self.state.seq {
             self.state = state;
         }

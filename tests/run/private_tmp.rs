@@ -59,7 +59,8 @@ fn what_the_job_put_in_its_place_is_not_emptied() {
     for swap in ["ln -s $PWD/outside", "mv outside"] {
         let sandbox = Sandbox::new();
         sandbox.run("mkdir outside; echo kept >outside/kept").exits(0);
-        sandbox.run_job(&format!("--private-tmp sh -c 'rmdir $TMPDIR; {swap} $TMPDIR'")).exits(0);
+        let job = format!("sh -c 'rmdir $TMPDIR; {swap} $TMPDIR'");
+        sandbox.run_job(&format!("--private-tmp {job}")).exits(0).says("cannot remove all of");
         sandbox.run("cat $TMPDIR/*/kept").prints("kept\n");
     }
 }
@@ -71,7 +72,6 @@ fn a_mount_inside_it_is_not_entered() {
     sandbox.run("mkdir outside; echo kept >outside/kept").exits(0);
     let job = "sh -c 'mkdir $TMPDIR/m $TMPDIR/other; mount --bind outside $TMPDIR/m'";
     let script = format!("unshare --mount --propagation private {RUN} --private-tmp {job}");
-    sandbox.run(&script).exits(0);
+    sandbox.run(&script).exits(0).says("cannot remove all of");
     sandbox.run("cat outside/kept; ls $TMPDIR/*").prints("kept\nm\n");
-    assert!(sandbox.jobpen("events job").out.contains("cannot remove all of"));
 }
