@@ -1,34 +1,77 @@
 //! The files of `--report` and `--events`.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::{self, Seek, Write};
+use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::error::{Context, Result};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::error::{Context, Result, fail};
 use crate::job::{Event, Record, plain};
 use crate::spool::{self, Spool};
+use crate::sys::descriptors;
 
-pub struct Files {
-    report: Option<File>,
-    events: Option<File>,
+/// The front and its keepers share its positions, so each knows how much the others wrote.
+struct Target {
+    file: File,
+    /// For a pipe, or a stream that others write to as well: its position counts what we wrote.
+    tally: Option<File>,
 }
 
-/// A stream that the caller set up, such as `/dev/stderr`, keeps what is already in it.
-fn create(path: &Path, option: &str) -> Result<File> {
-    let is_stream =
-        path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc");
-    let mut options = File::options();
-    options.write(true).create(true).append(is_stream).truncate(!is_stream);
-    options.open(path).context(|| format!("cannot write {option} {}", plain(path.display())))
+fn descriptor_named(path: &Path) -> Option<RawFd> {
+    match path.to_str()? {
+        "/dev/stdout" => Some(1),
+        "/dev/stderr" => Some(2),
+        path => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+    }
+}
+
+impl Target {
+    fn create(path: &Path, option: &str) -> Result<Self> {
+        let create = || -> io::Result<Self> {
+            // Opened anew, a file would have a second position, and a socket would not open at all.
+            let inherited = descriptor_named(path).map(descriptors::copy_inherited).transpose()?;
+            let is_shared = inherited.is_some();
+            let file = inherited.map_or_else(|| File::create(path), |fd| Ok(fd.into()))?;
+            let needs_tally = is_shared || !file.metadata()?.is_file();
+            let tally = needs_tally.then(|| memfd_create(c"tally", MFdFlags::MFD_CLOEXEC));
+            Ok(Self { file, tally: tally.transpose()?.map(File::from) })
+        };
+        create().context(|| format!("cannot write {option} {}", plain(path.display())))
+    }
+
+    fn inode(&self) -> Option<(u64, u64)> {
+        self.file.metadata().ok().map(|meta| (meta.dev(), meta.ino()))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)?;
+        self.tally.as_mut().map_or(Ok(()), |tally| tally.seek_relative(bytes.len() as i64))
+    }
+
+    fn written(&self) -> u64 {
+        self.tally.as_ref().unwrap_or(&self.file).stream_position().unwrap_or(0)
+    }
+}
+
+pub struct Files {
+    report: Option<Target>,
+    events: Option<Target>,
 }
 
 impl Files {
     /// Opens them before the job starts, so that a bad path costs no work.
     pub fn create(report: Option<&Path>, events: Option<&Path>) -> Result<Self> {
-        Ok(Self {
-            report: report.map(|path| create(path, "--report")).transpose()?,
-            events: events.map(|path| create(path, "--events")).transpose()?,
-        })
+        let report = report.map(|path| Target::create(path, "--report")).transpose()?;
+        let events = events.map(|path| Target::create(path, "--events")).transpose()?;
+        if let (Some(report @ Target { tally: None, .. }), Some(events)) = (&report, &events)
+            && report.inode() == events.inode()
+        {
+            fail!("--report and --events would write over each other; name two files");
+        }
+        Ok(Self { report, events })
     }
 
     pub(super) fn wants_report(&self) -> bool {
@@ -36,37 +79,29 @@ impl Files {
     }
 
     pub(super) fn add_events(&mut self, events: &[Event]) -> Result<()> {
-        let Some(file) = &mut self.events else { return Ok(()) };
-        let written = file.write_all(&events.iter().flat_map(spool::line).collect::<Vec<u8>>());
+        let Some(target) = &mut self.events else { return Ok(()) };
+        let written = target.write(&events.iter().flat_map(spool::line).collect::<Vec<u8>>());
         // One complaint is enough.
         self.events.take_if(|_| written.is_err());
         written.context(|| "cannot write the --events file")
     }
 
     pub(super) fn write_report(&mut self, record: &Record) -> Result<()> {
-        let Some(file) = &mut self.report else { return Ok(()) };
-        file.write_all(&spool::line(record)).context(|| "cannot write the --report file")
+        let Some(target) = &mut self.report else { return Ok(()) };
+        target.write(&spool::line(record)).context(|| "cannot write the --report file")
     }
 
     /// Completes both files after the front has died at an unknown point.
     pub(super) fn rewrite(&mut self, spool: &Spool, record: &Record) -> Result<()> {
-        // The front shared our position in each file. A pipe has none, and gets only the last event.
-        let position = |file: &mut Option<File>| file.as_mut()?.stream_position().ok();
         let events = spool.replay()?.map(|replay| replay.events).unwrap_or_default();
-        let unwritten = match position(&mut self.events) {
-            Some(written) => {
-                let mut length = 0;
-                let is_written = |event: &&Event| {
-                    length += spool::line(event).len() as u64;
-                    length <= written
-                };
-                events.iter().take_while(is_written).count()
-            }
-            None => events.len().saturating_sub(1),
+        let (written, mut length) = (self.events.as_ref().map_or(0, Target::written), 0);
+        let is_written = |event: &&Event| {
+            length += spool::line(event).len() as u64;
+            length <= written
         };
-        let added = self.add_events(&events[unwritten..]);
+        let added = self.add_events(&events[events.iter().take_while(is_written).count()..]);
         // The front of a job that was stuck has reported that, and this report replaces it.
-        if let (Some(1..), Some(file)) = (position(&mut self.report), &mut self.report) {
+        if let Some(Target { file, tally: None }) = &mut self.report {
             file.set_len(0)
                 .and_then(|()| file.rewind())
                 .context(|| "cannot rewrite the --report file")?;

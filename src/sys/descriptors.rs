@@ -50,6 +50,17 @@ pub fn take_inherited() -> std::io::Result<Vec<OwnedFd>> {
     Ok(inherited)
 }
 
+/// A copy of a descriptor that our caller gave us, which shares its position.
+pub fn copy_inherited(fd: RawFd) -> nix::Result<OwnedFd> {
+    if flags(fd) != Some(0) {
+        return Err(nix::Error::EBADF);
+    }
+    // SAFETY: copying any number is harmless.
+    let copy = nix::Error::result(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) })?;
+    // SAFETY: the copy is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
 /// Closes every descriptor above standard error but `keep`.
 ///
 /// This is for a child of `fork`, which never returns to the frames that own the others.

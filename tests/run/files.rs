@@ -69,3 +69,43 @@ fn a_file_that_cannot_be_written_is_reported_and_the_job_runs_on() {
     assert_eq!(output.says("--events").err.lines().count(), 1);
     sandbox.jobpen("run --report /dev/full echo done").exits(125).prints("done\n").says("--report");
 }
+
+#[test]
+fn they_can_share_the_jobs_own_output() {
+    let sandbox = Sandbox::new();
+    let run = "jobpen run --events /dev/stderr --report /dev/fd/1";
+    sandbox.run(&format!("{{ echo 1; {run} sh -c 'sleep 0.1; echo 2'; echo 3; }} >log 2>&1"));
+    let (numbers, ours): (Vec<_>, Vec<_>) =
+        json_lines(&sandbox.read("log")).into_iter().partition(|line| line.is_number());
+    assert_eq!(numbers, [1, 2, 3]);
+    assert_eq!(ours, [sandbox.events("r1"), vec![sandbox.show("r1")]].concat());
+    sandbox.jobpen("run --events same --report ./same true").exits(125).says("two files");
+    sandbox.jobpen("run --report /dev/fd/9 echo started").exits(125).prints("");
+}
+
+/// As standard error is in a systemd service.
+#[test]
+fn a_stream_may_be_a_socket() {
+    let sandbox = Sandbox::new();
+    let (mut ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+    let status = (sandbox.command(sandbox.user))
+        .args(["jobpen", "run", "--report", "/dev/stdout", "true"])
+        .stdin(std::process::Stdio::null())
+        .stdout(std::os::fd::OwnedFd::from(theirs))
+        .status();
+    assert!(status.unwrap().success());
+    assert_eq!(json_lines(&std::io::read_to_string(&mut ours).unwrap()), [sandbox.show("r1")]);
+}
+
+#[test]
+fn a_pipe_gets_every_event_after_run_is_killed() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox.spawn("exec jobpen run --events /dev/stdout sleep 300");
+    run.expect("started");
+    run.signal(SIGKILL);
+    // Whatever `run` was writing as it died may come twice.
+    let mut events = json_lines(&run.finish().out);
+    events.sort_by_key(|event| event["seq"].as_u64());
+    events.dedup();
+    assert_eq!(events, sandbox.events("r1"));
+}
