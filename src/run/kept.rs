@@ -34,14 +34,16 @@ pub struct Kept {
 
 /// Gives a new keeper to each of the caller's jobs whose front and keeper are both dead.
 pub fn sweep() -> Result<()> {
+    // One spool that cannot be read must not keep the other jobs without a keeper.
+    let mut swept = Ok(());
     for runs in Runs::readable()?.iter().filter(|runs| runs.uid == geteuid().as_raw()) {
         for spool in runs.ids()?.into_iter().map(|id| runs.spool(id)) {
             if spool.socket().exists() && spool.take_over()?.is_some() {
-                Kept::open(spool, true)?;
+                swept = swept.and(Kept::open(spool, true).map(drop));
             }
         }
     }
-    Ok(())
+    swept
 }
 
 fn revive(spool: &Spool, mut writer: Writer, id: JobId) -> Result<()> {

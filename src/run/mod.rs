@@ -113,6 +113,8 @@ pub fn run(options: Options) -> Result<Record> {
         complain(shared.leaf.as_ref().map_or(Ok(()), Leaf::leave));
     }
     if Runs::is_time_to_prune(id) {
+        // Under a scheduler, whose SIGKILL leaves sockets behind, no job command may ever be run.
+        complain(sweep());
         complain(runs.prune());
     }
     record

@@ -113,6 +113,16 @@ fn with_both_dead_any_job_command_has_the_job_vacated() {
 }
 
 #[test]
+fn so_do_later_runs_even_past_a_damaged_spool() {
+    let sandbox = Sandbox::new();
+    sandbox.run("jobpen run true; cd $JOBPEN_RUNTIME_DIR/runs-*; echo x >r1.spool; >r1.sock");
+    let mut run = sandbox.start("--grace 1h unruly checkpoint x 300 50");
+    kill_both(&sandbox, &mut run);
+    sandbox.run("for i in $(seq 32); do jobpen run true; done").says("damaged");
+    run.finish().prints("ready\nsignal TERM\nsaved\n");
+}
+
+#[test]
 fn a_job_that_ended_with_nobody_to_see_it_is_lost() {
     let sandbox = Sandbox::new();
     let mut run = sandbox.start("sh -c 'echo ready; read line; exit 0'");
