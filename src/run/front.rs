@@ -160,6 +160,13 @@ impl<'a> Front<'a> {
     }
 
     fn take_in(&mut self, Entry { mut events, state, .. }: Entry) {
+        // The keeper skips a peer that is far behind.
+        let next = events.first().map_or(state.seq + 1, |event| event.seq);
+        if next > self.state.seq + 1
+            && let Ok(Some(replay)) = self.shared.spool.replay()
+        {
+            events.splice(..0, replay.events.into_iter().filter(|event| event.seq < next));
+        }
         events.retain(|event| event.seq > self.state.seq);
         complain(self.shared.files.add_events(&events));
         for warning in events.iter().filter(|event| event.event == EventKind::Warning) {

@@ -109,3 +109,11 @@ fn a_pipe_gets_every_event_after_run_is_killed() {
     events.dedup();
     assert_eq!(events, sandbox.events("r1"));
 }
+
+#[test]
+fn no_event_is_lost_behind_a_huge_command_line() {
+    let sandbox = Sandbox::new();
+    let arguments = "$(head -c 1500000 /dev/zero | tr '\\0' x | fold -w 100000)";
+    sandbox.run_job(&format!("--events events sh -c 'sleep 0.2' {arguments}")).exits(0);
+    assert_eq!(json_lines(&sandbox.read("events")), sandbox.events("job"));
+}
