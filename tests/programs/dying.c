@@ -124,6 +124,16 @@ int main(int argc, char **argv)
         await_line();
         return 0;
     }
+    /* The same events as from fork, in a fraction of the time. */
+    MODE("vforks") {
+        for (int i = 0; i < number; i++) {
+            if (!vfork())
+                _exit(0);
+            wait(NULL);
+        }
+        await_line();
+        return 0;
+    }
     /* The child with the given pid has a child that crashes, and then aborts. */
     MODE("as") {
         if (!fork_as(number)) {

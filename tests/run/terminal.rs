@@ -73,12 +73,14 @@ fn one_ctrl_c_counts_once_however_late_run_reads_it() {
         let sandbox = Sandbox::new();
         let job = "sh -c 'setsid witness w 64 & read line'";
         let mut run = start(&sandbox, &format!("--on-main-exit {on_main_exit} --grace 1h {job}"));
-        run.signal(libc::SIGSTOP);
-        crate::await_stop(run.pid());
+        let starved = sandbox.cgroup.create("starved");
+        starved.write("cgroup.procs", &run.pid().to_string());
+        starved.write("cgroup.freeze", "1");
+        wait_until("`run` to freeze", || starved.is_frozen());
         run.send(CTRL_C);
         let expected = json!({"phase": phase, "signal": "SIGINT"});
         sandbox.await_record("job", expected.clone());
-        run.signal(libc::SIGCONT);
+        starved.write("cgroup.freeze", "0");
         // Signals are read and passed on in the order of their numbers.
         run.signal(libc::SIGUSR1);
         wait_until("`run` to catch up", || sandbox.read("events").contains("passed SIGUSR1"));

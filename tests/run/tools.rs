@@ -11,7 +11,7 @@ use crate::{CTRL_C, OneJob, RUN, for_each};
 
 fn with_rank() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("rank.c", include_str!("../programs/mpi-rank.c"));
+    sandbox.write("rank.c", include_str!("mpi-rank.c"));
     sandbox.run("mpicc -o rank rank.c").exits(0);
     sandbox
 }

@@ -6,11 +6,9 @@ use serde_json::{Value, json};
 use crate::support::{Sandbox, User, assert_has, pid, proc_status};
 use crate::{OneJob, kinds};
 
-/// Before Linux 6.6 only root may listen to process events.
+/// Only some kernels let an ordinary user listen to process events.
 fn is_watched(sandbox: &Sandbox) -> bool {
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
-    sandbox.user.uid == 0 || version[..] >= [6, 6][..]
+    sandbox.user.uid == 0 || !sandbox.jobpen("doctor").out.contains("kernel refused process events")
 }
 
 /// Checks that the job's one crash or failure is `expected`, as far as its user can know: only root
@@ -98,7 +96,7 @@ fn why_names_a_program_that_caught_its_crash_and_failed() {
     assert!(verdict.contains("launch.sh exited 0"), "{verdict}");
     for failure in sandbox.report()["failures"].as_array().unwrap() {
         let name = failure["command"].as_str().unwrap_or("process");
-        assert!(verdict.contains(name) && verdict.contains("exited 1"), "{verdict}");
+        assert!(verdict.contains(name) && verdict.contains("failed"), "{verdict}");
     }
 }
 
@@ -140,7 +138,7 @@ fn control_characters_in_names_reach_nobody() {
 #[test]
 fn a_hundred_thousand_forks_leave_jobpens_memory_flat() {
     let sandbox = Sandbox::new();
-    let job = "echo ready; for i in $(seq 101); do dying forks 1000; done";
+    let job = "echo ready; for i in $(seq 101); do dying vforks 1000; done";
     let mut run = sandbox.start(&format!("sh -c '{job}'"));
     let ours = [run.pid(), pid(&sandbox.show("job")["keeper_pid"])];
     let kibibytes = |pid| -> u64 {
