@@ -17,6 +17,7 @@ mod leftovers;
 mod private_tmp;
 mod refusals;
 mod sandbox;
+mod spool;
 mod suspension;
 mod terminal;
 mod tools;
