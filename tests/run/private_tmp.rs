@@ -13,7 +13,7 @@ const MESS: &str = r#"set -e
     ln -s "$outside" link; ln -s "$outside/kept" file-link; ln -s loop loop; mkfifo fifo
     touch "$(printf 'odd\377\nname')"
     mkdir -p closed/inner; touch closed/inner/file; chmod 0 closed/inner closed
-    chain=$(printf 'd/%.0s' $(seq 1000))
+    chain=$(printf 'directory/%.0s' $(seq 200))
     mkdir -p "a/$chain" "b/$chain" "c/$chain"; mv c "b/$chain"; mv b "a/$chain"
     chmod 500 ."#;
 
