@@ -1,0 +1,82 @@
+//! Clients that misbehave get a clear error, and delay nobody else.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::json;
+
+use crate::node::{ANN, Node, OBEDIENT, assert_in};
+use crate::support::wait_until;
+use crate::wire::{Wire, job};
+
+#[track_caller]
+fn assert_serves(node: &Node) {
+    node.ok(&format!("wait {}", node.submit("true")));
+}
+
+#[test]
+fn junk_gets_an_error_and_a_closed_connection() {
+    let node = Node::new("");
+    let deep = format!("{{\"method\":{}\0", "[".repeat(100_000));
+    for junk in
+        [&b"GET / HTTP/1.1\r\n\r\n"[..], b"\0", b"{\xff}\0", b"{}\0", b" []\0", deep.as_bytes()]
+    {
+        let mut wire = Wire::to_agent(&node);
+        wire.write(junk);
+        assert_in(&wire.error(), "BadMessage");
+        assert_eq!(wire.try_receive(), None);
+    }
+    let mut wire = Wire::to_agent(&node);
+    wire.write(b"{\"method\"");
+    wire.stream().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_in(&wire.error(), "cut off");
+    assert_serves(&node);
+}
+
+#[test]
+fn clients_that_stall_or_flood_delay_nobody_and_are_cut_off() {
+    let node = Node::new("");
+    let (mut stalled, mut deaf) = (Wire::to_agent(&node), Wire::to_agent(&node));
+    stalled.write(b"{\"method\":");
+    let call = json!({"method": "io.jobpen.Agent.List"});
+    let mut flood = Wire::to_agent(&node);
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let deaf = scope.spawn(|| while deaf.send(&call) {});
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                flood.write(format!("{call}\0").repeat(100).as_bytes());
+                (0..100).for_each(|_| drop(flood.receive()));
+            }
+        });
+        let served = catch_unwind(AssertUnwindSafe(|| assert_serves(&node)));
+        is_done.store(true, Ordering::Relaxed);
+        served.and(deaf.join()).unwrap();
+    });
+    assert_in(&stalled.error(), "not complete after 10s");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn connections_are_capped_for_each_user() {
+    let node = Node::new("JOBPEN_MAX_CONNECTIONS_PER_USER = 3");
+    let id = node.launch(OBEDIENT);
+    let waiting = [(); 3].map(|()| {
+        let mut wire = Wire::to_agent(&node);
+        wire.ask("Events", json!({"job": id}), true);
+        assert_eq!(wire.receive()["continues"], true);
+        wire
+    });
+    node.jobpen("list").exits(1).says("JOBPEN_MAX_CONNECTIONS_PER_USER");
+    node.jobpen_as(ANN, "list").exits(0);
+    drop(waiting);
+    wait_until("those who left to lose their seats", || node.jobpen("list").status.success());
+}
+
+#[test]
+fn an_idle_connection_makes_way_for_another() {
+    let node = Node::new("JOBPEN_MAX_CONNECTIONS_PER_USER = 1");
+    let mut idle = Wire::to_agent(&node);
+    wait_until("a seat", || node.jobpen("list").status.success());
+    assert_in(&idle.error(), "this connection was idle");
+}

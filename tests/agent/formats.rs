@@ -1,0 +1,107 @@
+//! What earlier releases stored and say. A new format gets new samples beside these.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::net::UnixListener;
+
+use serde_json::{Value, json};
+
+use crate::node::{Node, OBEDIENT};
+use crate::support::{Sandbox, assert_has, wait_for};
+use crate::wire::Wire;
+
+#[test]
+fn a_history_of_format_1_opens() {
+    let config = "START = Open =?= true\nJOBPEN_HISTORY_DAYS = 4000000000";
+    let mut node = Node::stopped(Sandbox::new(), config);
+    let sample = include_bytes!("../data/formats/history-1.db");
+    fs::write(node.state().join("history.db"), sample).unwrap();
+    assert!(!node.start().contains("damaged"));
+    let crashes = json!([{"command": "sh", "signal": "SIGSEGV"}]);
+    let records = json!([
+        {"id": "1", "name": "first", "outcome": "exited", "exit_code": 3, "crashes": crashes},
+        {"id": "2", "outcome": "timed-out", "stop": {"cause": "time-limit", "signals": ["SIGUSR1"]}},
+        {"id": "3", "outcome": "not-started", "exit_status": 127},
+        {"id": "4", "phase": "pending", "attempt": 2},
+        {"id": "5", "phase": "pending", "attempt": 1, "name": "waiting"},
+    ]);
+    assert_has(&node.list("--all").into(), records);
+    assert_eq!(node.story("1"), "submitted started main-exited crashed finished");
+    assert_has(&node.describe(), json!({"draining": true, "attributes": {"Rack": "b"}}));
+    node.ok("kill 4");
+    node.ok("drain --cancel");
+    node.ok("node set Open=true");
+    // It exits with the value of a variable.
+    node.jobpen("wait 5").exits(42);
+    assert_eq!(node.submit("true"), "6");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_agent_takes_over_a_keeper_of_protocol_1() {
+    let script = include_str!("../data/formats/keeper-1.txt");
+    let mut node = Node::stopped(Sandbox::new(), "");
+    fs::create_dir(node.runtime().join("jobs")).unwrap();
+    let mut spool = File::create(node.spool("7")).unwrap();
+    spool.lock().unwrap();
+    for line in script.lines().filter_map(|line| line.strip_prefix("= ")) {
+        writeln!(spool, "{line}").unwrap();
+    }
+    let listener = UnixListener::bind(node.spool("7").with_extension("sock")).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    node.start();
+    let mut agent = Wire::new(wait_for("the agent", || listener.accept().ok()).0, b'\n');
+    let deeds = "for deed in suspend continue 'signal WINCH' vacate kill; do jobpen $deed 7; done";
+    let operator = node.spawn(deeds);
+    for (direction, line) in script.lines().filter_map(|line| line.split_once(' ')) {
+        match direction {
+            "<" => assert!(agent.send(line)),
+            ">" => assert_eq!(agent.receive(), serde_json::from_str::<Value>(line).unwrap()),
+            _ => {}
+        }
+    }
+    operator.finish().exits(0).says_nothing();
+    let stop = json!({"cause": "operator", "signals": ["SIGTERM"]});
+    assert_has(&node.show("7"), json!({"outcome": "vacated", "signal": "SIGTERM", "stop": stop}));
+    assert_eq!(
+        node.story("7"),
+        "started suspended continued vacating signaled main-exited finished"
+    );
+}
+
+#[test]
+fn a_keeper_understands_each_call_of_protocol_1() {
+    let mut node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    node.stop(libc::SIGUSR2);
+    let mut keeper = Wire::to_keeper(&node.spool(&id));
+    assert_has(&keeper.receive(), json!({"entry": {"version": 1, "state": {"seq": 2}}}));
+    let mut call = |request: &str| {
+        keeper.send(format!(r#"{{"id":9,"request":{request}}}"#));
+        let mut messages = std::iter::repeat_with(|| keeper.receive());
+        let reply = messages.find_map(|message| message.get("reply").cloned()).unwrap();
+        assert_eq!(reply["id"], 9);
+        reply["error"].as_str().map(String::from)
+    };
+    assert!(call(r#""from-a-later-release""#).unwrap().contains("does not understand"));
+    assert!(!call(r#""reclaim""#).unwrap().contains("does not understand"));
+    for request in [
+        r#""watch""#,
+        r#""stored""#,
+        r#"{"main-exited":{"code":0}}"#,
+        r#"{"note":{"event":"flapping","reason":"a"}}"#,
+        r#"{"findings":{"findings":{"crashes":[{"pid":1,"command":"x","exit_code":null,"signal":"SIGSEGV"}]},"coverage":"full","last":true}}"#,
+        r#"{"signal":{"signal":"SIGWINCH","main_only":true,"reason":"a"}}"#,
+        r#"{"order":{"order":"hold","holder":"policy","reason":"a"}}"#,
+        r#"{"order":{"order":"release","holder":"policy","reason":"a"}}"#,
+        r#"{"order":{"order":"retire","cause":"drain","reason":"a","after":300.0,"no_grace":null}}"#,
+        r#"{"order":{"order":"reprieve","reason":"a"}}"#,
+        r#"{"order":{"order":"kill","cause":"shutdown","reason":"a"}}"#,
+    ] {
+        assert_eq!(call(request), None, "{request}");
+    }
+    node.start();
+    node.wait(&id);
+    let told = "flapping crashed signaled suspended continued retiring reprieved killing";
+    assert_eq!(node.story(&id), format!("submitted started {told} main-exited finished"));
+}

@@ -1,0 +1,88 @@
+//! Keepers and the nursery may die too.
+
+use serde_json::json;
+
+use crate::node::{Node, OBEDIENT, STUBBORN, await_death, pause, seconds};
+use crate::support::{Cgroup, assert_has, kill, pid, proc_status, wait_for};
+use crate::wire::Wire;
+
+fn nursery(node: &Node) -> i32 {
+    let is_it = |pid: &i32| proc_status(*pid, "Name").is_some_and(|it| it == "jobpen-nursery");
+    wait_for("the nursery", || node.callers.threads().into_iter().find(is_it))
+}
+
+#[test]
+fn a_new_keeper_restores_holds_and_learns_the_exit_status() {
+    let node = Node::new("SUSPEND = Hot =?= true");
+    let id = node.launch(OBEDIENT);
+    node.ok("suspend 1");
+    node.ok("node set Hot=true");
+    let held = json!({"suspended_by": ["operator", "policy"], "frozen": true});
+    node.await_record(&id, held.clone());
+    for _ in 0..2 {
+        assert_has(&node.replace_keeper(&id), held.clone());
+    }
+    node.ok("continue 1");
+    assert!(Cgroup::of(&node.show(&id)).is_frozen());
+    node.ok("node unset Hot");
+    kill(pid(&node.await_record(&id, json!({"frozen": false}))["main_pid"]), libc::SIGUSR1);
+    assert_has(&node.wait(&id), json!({"exit_code": 7, "crash_coverage": "partial"}));
+}
+
+#[test]
+fn a_new_keeper_keeps_the_deadlines() {
+    let node = Node::new("");
+    let id = node.launch(&format!("--time-limit 1h --grace 5m {STUBBORN}"));
+    for command in ["show 1", "vacate 1"] {
+        node.ok(command);
+        let (before, after) = (node.show(&id), node.replace_keeper(&id));
+        assert!(seconds(&before["deadline"], &after["deadline"]).abs() < 0.5);
+        assert_eq!(after["stop"], before["stop"]);
+    }
+    let id = node.launch(&format!("--time-limit 1h --grace 2s {STUBBORN}"));
+    let keeper = pid(&node.show(&id)["keeper_pid"]);
+    node.run(&format!("jobpen vacate {id}; kill -9 {keeper}"));
+    assert_has(&node.wait(&id), json!({"outcome": "vacated", "stop": {"signals": ["SIGTERM"]}}));
+    assert!(node.between(&id, "vacating", "killing") >= 2.0);
+}
+
+#[test]
+fn a_keeper_that_dies_with_the_agent_is_replaced_by_the_next_agent() {
+    let mut node = Node::new("");
+    let id = node.launch("unruly checkpoint job 300 0");
+    node.ok("suspend 1");
+    let before = node.show(&id);
+    node.stop(libc::SIGKILL);
+    kill(pid(&before["keeper_pid"]), libc::SIGKILL);
+    node.start();
+    node.event(&id, "warning");
+    assert!(Cgroup::of(&before).is_frozen());
+    node.stop(libc::SIGTERM);
+    assert_eq!(node.output(&id), "ready\nsignal TERM\nsaved\n");
+}
+
+#[test]
+fn a_status_that_nobody_saw_is_lost_and_the_rest_of_the_job_is_stopped() {
+    let mut node = Node::new("");
+    let id = node.launch("unruly double-fork job 300");
+    let record = node.show(&id);
+    node.stop(libc::SIGKILL);
+    kill(pid(&record["keeper_pid"]), libc::SIGKILL);
+    await_death(&record["keeper_pid"]);
+    kill(pid(&record["main_pid"]), libc::SIGKILL);
+    await_death(&record["main_pid"]);
+    node.start();
+    let end = node.wait(&id);
+    // Some kernels still give the status of a process that init has yet to reap.
+    assert!(end["outcome"] == "lost" || end["signal"] == "SIGKILL", "{end}");
+    node.assert_no_jobs();
+}
+
+#[test]
+fn term_to_a_keeper_vacates_its_job() {
+    let node = Node::new("");
+    let id = node.launch("--requeue --signal USR1 unruly checkpoint job 300 0");
+    kill(pid(&node.show(&id)["keeper_pid"]), libc::SIGTERM);
+    assert_has(&node.wait(&id), json!({"outcome": "vacated", "attempt": 1}));
+    assert_eq!(node.output(&id), "ready\nsignal USR1\nsaved\n");
+}

@@ -1,0 +1,22 @@
+//! The agent, on real cgroups with nested placement. What needs systemd is in `tests/system`.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod access;
+mod admission;
+mod clients;
+mod crashes;
+mod damage;
+mod formats;
+mod history;
+mod keepers;
+mod mounts;
+mod node;
+mod policy;
+mod restarts;
+mod signals;
+mod starting;
+mod submit_files;
+mod varlink;
+mod wire;

@@ -1,0 +1,48 @@
+//! Mounts that only the test's own thread, and what it starts, can see.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+
+#[track_caller]
+fn run(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?}");
+}
+
+pub struct Mount(PathBuf);
+
+impl Mount {
+    fn new(options: &[&str], source: &Path, point: &Path) -> Self {
+        unshare(CloneFlags::CLONE_NEWNS).expect("this test needs root");
+        run(Command::new("mount").args(["--make-rprivate", "/"]));
+        run(Command::new("mount").arg("--no-mtab").args(options).args([source, point]));
+        Self(point.into())
+    }
+
+    pub fn small_disk(point: &Path) -> Self {
+        Self::new(&["-t", "tmpfs", "-o", "size=2m,mode=755"], Path::new("small"), point)
+    }
+
+    pub fn bind(source: &Path, point: impl AsRef<Path>) -> Self {
+        Self::new(&["--bind"], source, point.as_ref())
+    }
+
+    pub fn fill(&self) {
+        let mut file = File::options().create(true).append(true).open(self.0.join("fill")).unwrap();
+        let error = file.write_all(&vec![0; 4 << 20]).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+    }
+
+    pub fn make_room(&self) {
+        std::fs::remove_file(self.0.join("fill")).unwrap();
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        run(Command::new("umount").args(["--no-mtab", "--lazy"]).arg(&self.0));
+    }
+}

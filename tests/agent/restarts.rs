@@ -1,0 +1,119 @@
+//! The agent may die.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::node::{Node, OBEDIENT, STUBBORN, assert_in, await_death, pause, text};
+use crate::support::{Cgroup, assert_has, is_alive, kill, pid, wait_until};
+use crate::wire::{self, Wire};
+
+#[test]
+fn killed_at_any_point_it_runs_each_acknowledged_job_exactly_once() {
+    let mut node = Node::new("NUM_CPUS = 6");
+    let script = format!("echo $JOBPEN_JOB_ID >>{}; exit 7", node.path("ran").display());
+    let batch = json!({"jobs": vec![wire::job(&["sh", "-c", &script]); 4]});
+    let mut acknowledged = Vec::new();
+    for round in 0..25 {
+        let mut wire = Wire::to_agent(&node);
+        let reply = wire.call("Submit", batch.clone());
+        acknowledged.extend(reply["ids"].as_array().unwrap().clone());
+        // This one may or may not be taken.
+        wire.ask("Submit", batch.clone(), false);
+        std::thread::sleep(Duration::from_micros(round * round * 80));
+        node.restart(libc::SIGKILL);
+    }
+    node.jobpen("wait --all");
+    let records = node.list("--all");
+    records.iter().for_each(|it| assert_has(it, json!({"exit_code": 7, "attempt": 1})));
+    assert!(acknowledged.iter().all(|id| records.iter().any(|record| record["id"] == *id)));
+    assert_eq!(records.len() % 4, 0, "a batch was taken in part");
+    let ran = node.read("ran");
+    let mut ran: Vec<_> = ran.lines().collect();
+    let mut ids: Vec<_> = records.iter().map(|record| text(&record["id"])).collect();
+    ran.sort_unstable();
+    ids.sort_unstable();
+    assert_eq!(ran, ids);
+}
+
+#[test]
+fn a_job_that_ends_while_the_agent_is_down_keeps_its_status() {
+    let mut node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    let record = node.show(&id);
+    let mut follower = node.spawn("jobpen events --follow 1; exec jobpen wait 1");
+    follower.expect("started");
+    node.stop(libc::SIGKILL);
+    node.end_unattended(&record);
+    node.start();
+    assert_has(&node.wait(&id), json!({"outcome": "exited", "exit_code": 7}));
+    assert_eq!(follower.finish().exits(7).out.lines().count(), node.events(&id).len());
+}
+
+#[test]
+fn deadlines_fire_while_the_agent_is_down() {
+    let mut node = Node::new("MaxJobRetirementTime = 3\nPREEMPT = Evict =?= true");
+    let timed = node.launch(&format!("--time-limit 3s --grace 300ms {STUBBORN}"));
+    let retired = node.submit(&format!("--attr Evict=true --grace 300ms {STUBBORN}"));
+    node.event(&retired, "retiring");
+    node.stop(libc::SIGKILL);
+    wait_until("both jobs to be gone", || node.jobs.children().is_empty());
+    node.start();
+    assert_has(&node.wait(&timed), json!({"outcome": "timed-out", "stop": {"escalated": true}}));
+    assert_has(&node.wait(&retired), json!({"outcome": "vacated", "stop": {"cause": "policy"}}));
+    assert!(node.between(&timed, "vacating", "killing") >= 0.3);
+    assert!(node.between(&retired, "submitted", "vacating") >= 3.0);
+}
+
+#[test]
+fn after_a_restart_a_killed_job_is_reported_gone_only_when_it_is() {
+    let mut node = Node::new("NUM_CPUS = 1");
+    let id = node.launch("unruly storm job 300 50");
+    let (cgroup, next) = (Cgroup::of(&node.show(&id)), node.submit("true"));
+    node.restart(libc::SIGKILL);
+    assert_eq!(node.show(&next)["phase"], "pending");
+    let processes = cgroup.threads();
+    assert_eq!(processes.len(), 51);
+    node.ok(&format!("kill {id}"));
+    assert!(!cgroup.0.exists() && !processes.into_iter().any(is_alive));
+    node.ok(&format!("wait {next}"));
+}
+
+#[test]
+fn its_own_user_controls_jobs_while_the_agent_is_down() {
+    let mut node = Node::new("");
+    let id = node.launch(&format!("--requeue {STUBBORN}"));
+    node.stop(libc::SIGKILL);
+    assert_eq!(node.jobpen("suspend --json 1").json()["frozen"], true);
+    node.ok("kill --all");
+    node.assert_no_jobs();
+    node.start();
+    assert_has(&node.wait(&id), json!({"outcome": "killed", "attempt": 1}));
+}
+
+#[test]
+fn after_a_reboot_running_jobs_are_lost_and_pending_ones_run() {
+    let mut node = Node::new("NUM_CPUS = 1");
+    let (running, pending) = (node.launch(OBEDIENT), node.submit("true"));
+    let record = node.show(&running);
+    node.stop(libc::SIGKILL);
+    kill(pid(&record["keeper_pid"]), libc::SIGKILL);
+    assert!(Cgroup::of(&record).kill());
+    Cgroup::of(&record).remove().unwrap();
+    std::fs::remove_dir_all(node.runtime()).unwrap();
+    node.start();
+    assert_has(&node.wait(&running), json!({"outcome": "lost", "exit_status": 125}));
+    assert_eq!(node.output(&running), "ready\n");
+    node.ok(&format!("wait {pending}"));
+}
+
+#[test]
+fn a_second_agent_on_either_directory_refuses_to_start() {
+    let node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    for other in ["", "JOBPEN_STATE_DIR=$PWD/state", "JOBPEN_RUNTIME_DIR=$PWD/run"] {
+        let second = node.run(&format!("{other} jobpen agent")).exits(1);
+        assert_in(&second.err, "another agent is already using");
+    }
+    assert_eq!(node.story(&id), "submitted started");
+}

@@ -1,0 +1,86 @@
+//! `submit --file`, and the job event log.
+
+use serde_json::json;
+
+use crate::node::{Node, assert_in};
+use crate::support::{assert_has, wait_for};
+
+/// The codes of a log's entries, once it has `count` of them.
+#[track_caller]
+pub fn await_log(node: &Node, name: &str, count: usize) -> String {
+    wait_for("entries in the log", || {
+        let log = std::fs::read_to_string(node.path(name)).unwrap_or_default();
+        let codes: Vec<_> = log.split_terminator("...\n").map(|entry| &entry[..3]).collect();
+        (codes.len() >= count).then(|| codes.join(" "))
+    })
+}
+
+const SLEEPER: &str = "executable = /bin/sleep\narguments = 300\nlog = log\n";
+
+#[test]
+fn a_file_queues_its_jobs_and_one_log_tells_of_them_all() {
+    let node = Node::new("");
+    node.ok(&format!("wait {}", node.submit("true")));
+    node.write_executable("work", "#!/bin/sh\necho $1 $COLOUR $JOBPEN_JOB_ID; exit $2\n");
+    node.write(
+        "job.sub",
+        "executable = work\r\narguments = $(word) $(Process)\r\nenvironment = \"COLOUR=red\"\r\n\
+         output = $(Cluster).$(Process).out\r\nlog = log\r\nqueue word in (a, b)\r\n",
+    );
+    node.jobpen("submit --file job.sub").exits(0).prints("2\n3\n");
+    node.jobpen("wait 2 3").exits(1);
+    assert_eq!([node.read("2.0.out"), node.read("2.1.out")], ["a red 2\n", "b red 3\n"]);
+    assert_eq!(await_log(&node, "log", 6).len(), "000 000 001 001 005 005".len());
+    for part in ["000 (002.000.000)", "005 (002.001.000)", "(return value 1)"] {
+        assert_in(&node.read("log"), part);
+    }
+}
+
+#[test]
+fn the_log_has_each_entry_once_across_restarts() {
+    let mut node = Node::new("");
+    node.write("job.sub", format!("{SLEEPER}queue"));
+    node.submit("--file job.sub");
+    node.reaches("1", "running");
+    node.ok("suspend 1");
+    node.stop(libc::SIGUSR2);
+    assert_eq!(await_log(&node, "log", 0), "000 001 010");
+    node.ok("continue 1");
+    node.start();
+    await_log(&node, "log", 4);
+    node.stop(libc::SIGUSR2);
+    node.ok("kill 1");
+    node.start();
+    node.wait("1");
+    node.restart(libc::SIGTERM);
+    assert_eq!(await_log(&node, "log", 5), "000 001 010 011 009");
+}
+
+#[test]
+fn the_log_tells_of_an_eviction_and_the_next_attempt() {
+    let mut node = Node::new("");
+    node.write("job.sub", format!("{SLEEPER}jobpen_requeue = true\nqueue"));
+    node.submit("--file job.sub");
+    node.reaches("1", "running");
+    node.stop(libc::SIGTERM);
+    assert_eq!(await_log(&node, "log", 0), "000 001 004");
+    node.start();
+    node.await_record("1", json!({"phase": "running", "attempt": 2}));
+    node.ok("signal TERM 1");
+    assert_has(&node.wait("1"), json!({"outcome": "signaled"}));
+    assert_eq!(await_log(&node, "log", 5), "000 001 004 001 005");
+}
+
+#[test]
+fn a_refused_file_queues_nothing_and_writes_no_log() {
+    let node = Node::new("JOBPEN_MAX_PENDING_PER_USER = 5");
+    for (rest, why) in [
+        ("queue 2\nrequest_cpus = 65\nqueue", "can never fit"),
+        ("queue 6", "JOBPEN_MAX_PENDING_PER_USER"),
+        ("queue\nkill_sig = STOP\nqueue", "STOP"),
+    ] {
+        node.write("job.sub", format!("{SLEEPER}{rest}"));
+        node.jobpen("submit --file job.sub").exits(1).prints("").says(why);
+    }
+    assert!(node.list("--all").is_empty() && !node.path("log").exists());
+}

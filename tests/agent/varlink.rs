@@ -1,0 +1,119 @@
+//! The API, as a program with no jobpen code sees it.
+
+use serde_json::{Value, json};
+
+use crate::node::{Node, OBEDIENT, assert_in, text};
+use crate::support::assert_has;
+use crate::wire::{Wire, job};
+
+#[test]
+fn the_interface_describes_itself_and_has_each_method_that_it_names() {
+    let node = Node::new("");
+    let mut wire = Wire::to_agent(&node);
+    let info = wire.call("org.varlink.service.GetInfo", json!({}));
+    assert_eq!(info["interfaces"], json!(["io.jobpen.Agent", "org.varlink.service"]));
+    let describe = "org.varlink.service.GetInterfaceDescription";
+    let reply = wire.call(describe, json!({"interface": "io.jobpen.Agent"}));
+    let methods = text(&reply["description"]).lines();
+    let methods: Vec<_> =
+        methods.filter_map(|line| line.strip_prefix("method ")?.split('(').next()).collect();
+    assert!(methods.len() >= 14, "{methods:?}");
+    for method in methods.into_iter().filter(|method| *method != "Node") {
+        assert_in(&wire.refusal(method, json!({"misspelt": 1})), "InvalidParameter");
+    }
+    assert_in(&wire.refusal("Missing", json!({})), "MethodNotFound");
+    assert_in(&wire.refusal("org.example.Call", json!({})), "InterfaceNotFound");
+    assert_in(&wire.refusal(describe, json!({"interface": "a.b"})), "InterfaceNotFound");
+}
+
+#[test]
+fn a_job_is_submitted_controlled_and_followed() {
+    let node = Node::new("");
+    let (mut wire, mut follower) = (Wire::to_agent(&node), Wire::to_agent(&node));
+    let mut sleeper = job(&["sleep", "300"]);
+    (sleeper["name"], sleeper["ladder"], sleeper["user"]) =
+        (json!("nap"), json!("HUP:1m"), json!(null));
+    assert_eq!(wire.call("Submit", json!({"jobs": [sleeper]})), json!({"ids": ["1"]}));
+    let nap = || json!({"job": "nap"});
+    follower.ask("Events", nap(), true);
+    node.reaches("1", "running");
+    assert_eq!(wire.call("Suspend", nap())["job"]["frozen"], true);
+    assert_eq!(wire.call("Continue", nap())["job"]["frozen"], false);
+    wire.call("Signal", json!({"job": "1", "signal": "WINCH"}));
+    wire.call("Vacate", nap());
+    assert_has(&wire.call("Wait", nap())["job"], json!({"outcome": "vacated", "signal": "SIGHUP"}));
+    let mut events: Vec<Value> = Vec::new();
+    loop {
+        let reply = follower.receive();
+        events.extend(reply["parameters"]["events"].as_array().unwrap().clone());
+        if reply["continues"] != true {
+            break;
+        }
+    }
+    assert_eq!(events, node.events("1"));
+    assert_eq!(follower.call("List", json!({}))["jobs"], json!([]));
+    assert_eq!(follower.call("List", json!({"all": true}))["jobs"], json!([node.show("1")]));
+    assert_in(&wire.refusal("Show", json!({"job": "2"})), "NoSuchJob");
+}
+
+#[test]
+fn the_events_of_all_jobs_stream_on_and_the_command_follows_across_a_restart() {
+    let mut node = Node::new("");
+    let mut wire = Wire::to_agent(&node);
+    wire.ask("Events", json!({}), true);
+    assert_eq!(wire.receive(), json!({"parameters": {"events": []}, "continues": true}));
+    let id = node.launch(OBEDIENT);
+    for event in ["submitted", "started"] {
+        assert_has(&wire.receive()["parameters"], json!({"events": [{"job": id, "event": event}]}));
+    }
+    let mut follower = node.spawn("exec jobpen events --follow --json");
+    follower.expect("started");
+    node.restart(libc::SIGKILL);
+    node.ok("kill 1");
+    follower.expect("finished");
+    follower.expect("\n");
+    assert_eq!(crate::support::json_lines(&follower.out()), node.events(&id));
+}
+
+#[test]
+fn calls_may_be_sent_together_one_way_or_before_a_half_close() {
+    let node = Node::new("");
+    let mut wire = Wire::to_agent(&node);
+    let parameters = json!({"jobs": [job(&["sleep", "0.1"])]});
+    wire.send(
+        json!({"method": "io.jobpen.Agent.Submit", "parameters": parameters, "oneway": true}),
+    );
+    wire.send(json!({"method": "io.jobpen.Agent.Node"}));
+    wire.ask("Wait", json!({"job": "1"}), false);
+    wire.stream().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(wire.receive()["parameters"]["node"]["cpus"], 64.0);
+    assert_eq!(wire.receive()["parameters"]["job"]["exit_code"], 0);
+    assert_eq!(wire.try_receive(), None);
+}
+
+#[test]
+fn a_batch_with_one_bad_job_queues_nothing() {
+    let node = Node::new("");
+    let mut wire = Wire::to_agent(&node);
+    for (field, value, expected) in [
+        ("command", json!([]), "no command"),
+        ("directory", json!("relative"), "not an absolute path"),
+        ("signal", json!("STOP"), "InvalidParameter"),
+        ("grace_s", json!(-1), "InvalidParameter"),
+        ("name", json!("12"), "InvalidParameter"),
+        ("limits", json!({"memroy": 1}), "memroy"),
+        ("rlimits", json!([]), "rlimits"),
+        ("owner", json!("root"), "owner"),
+        ("attrs", json!({"A": "(".repeat(10_000)}), "Refused"),
+        ("request_cpus", json!(65), "can never fit"),
+        ("environment", json!(["A=".repeat(1 << 20)]), "LimitExceeded"),
+    ] {
+        let mut bad = job(&["true"]);
+        bad[field] = value;
+        assert_in(&wire.refusal("Submit", json!({"jobs": [job(&["true"]), bad]})), expected);
+    }
+    assert_in(&wire.refusal("Submit", json!({"jobs": vec![json!({}); 10_001]})), "at most 10000");
+    let stolen = json!({"jobs": [job(&["true"])], "first_id": "1"});
+    assert_in(&wire.refusal("Submit", stolen), "Reserve");
+    assert!(node.list("--all").is_empty());
+}
