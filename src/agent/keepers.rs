@@ -77,8 +77,11 @@ pub struct Nursery(Mutex<Option<UnixStream>>);
 impl Nursery {
     fn start() -> Result<UnixStream> {
         let (ours, theirs) = pair()?;
+        // It becomes each job's standard input too, and `Stdio::null` could only be written.
+        let null = std::fs::File::options().read(true).write(true).open("/dev/null");
+        let null = null.context(|| "cannot open /dev/null")?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(ARGV0).env_clear().stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
+        command.arg0(ARGV0).env_clear().stdin(theirs).stdout(null).stderr(Stdio::null());
         // The agent reaps all its children in one place.
         command.spawn().map(drop).context(|| "cannot start the nursery")?;
         Ok(ours)

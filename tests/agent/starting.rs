@@ -131,3 +131,16 @@ fn a_start_that_the_node_refuses_ends_the_job_and_not_the_agent() {
     node.jobs.write("cgroup.max.descendants", "max");
     node.launch(OBEDIENT);
 }
+
+#[test]
+fn output_goes_to_the_named_files() {
+    let node = Node::new("");
+    node.write("in", "fed\n");
+    node.write("both", "from an earlier job, and longer than the new text\n");
+    let job = "sh -c 'cat; echo wrong >&2; echo right'";
+    for options in ["", "--input in --output o --error e", "--output both --error ./both"] {
+        node.ok(&format!("wait {}", node.submit(&format!("{options} {job}"))));
+    }
+    let files = ["jobpen-1.out", "jobpen-1.err", "o", "e", "both"].map(|name| node.read(name));
+    assert_eq!(files, ["right\n", "wrong\n", "fed\nright\n", "wrong\n", "wrong\nright\n"]);
+}
