@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 use tokio::task::{LocalSet, spawn_local};
 
@@ -108,6 +109,8 @@ fn prepare(placement: &Placement) -> Result<(BTreeSet<Controller>, Option<Leaf>)
 pub fn run(options: Options) -> Result<()> {
     // Until its loop hears them, a signal must not end the agent.
     Signals::set().thread_block().context(|| "cannot block signals")?;
+    // Other users must be able to enter a runtime directory that we make. Jobs bring their own.
+    umask(Mode::from_bits_truncate(0o022));
     let activated = activated_socket()?;
     let (runtime, state) = (dirs::runtime()?, dirs::state()?);
     let _locks = (lock(&runtime, "agent.lock", 0o755)?, lock(&state, "history.lock", 0o700)?);

@@ -146,3 +146,12 @@ fn an_ordinary_users_agent_runs_that_users_jobs_and_no_others() {
     node.ok("drain --wait");
     assert_has(&node.show(&id), json!({"outcome": "vacated", "signal": "SIGTERM"}));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn users_reach_an_agent_whatever_its_umask() {
+    let mut node = Node::stopped(Sandbox::new(), "");
+    std::fs::remove_dir(node.runtime()).unwrap();
+    node.start_by("umask 077; exec jobpen agent");
+    node.ok(&format!("wait {}", node.submit_as(ANN, "true")));
+}
