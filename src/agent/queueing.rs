@@ -103,7 +103,23 @@ struct Batch {
 }
 
 impl Agent {
-    pub(super) fn reserve(&self, count: usize) -> Answer<Range<u64>> {
+    async fn accounts(
+        &self,
+        caller: Caller,
+        others: Vec<String>,
+    ) -> Answer<BTreeMap<Option<String>, Account>> {
+        let settings = self.scheduler.borrow().settings().clone();
+        let submitters =
+            Submitters { users: settings.submit_users, groups: settings.submit_groups };
+        aside(move || accounts(caller, &submitters, others)).await?
+    }
+
+    pub(super) async fn reserve(&self, caller: Caller, count: usize) -> Answer<Range<u64>> {
+        self.accounts(caller, Vec::new()).await?;
+        self.take_ids(count)
+    }
+
+    fn take_ids(&self, count: usize) -> Answer<Range<u64>> {
         check_batch(count)?;
         let first = self.last_id.get() + 1;
         self.last_id.set(self.last_id.get() + count as u64);
@@ -118,13 +134,10 @@ impl Agent {
         reserved: Option<Range<u64>>,
     ) -> Answer<Vec<JobId>> {
         let allowances = Arc::new(caller.allowances()?);
-        let settings = self.scheduler.borrow().settings().clone();
-        let submitters =
-            Submitters { users: settings.submit_users, groups: settings.submit_groups };
         let mut others: Vec<String> = jobs.iter().filter_map(|job| job.spec.user.clone()).collect();
         others.sort_unstable();
         others.dedup();
-        let accounts = aside(move || accounts(caller, &submitters, others)).await??;
+        let accounts = self.accounts(caller, others).await?;
         if self.is_shutting_down() {
             refuse!(Refused, "the agent is shutting down; submit again when it is back");
         }
@@ -132,7 +145,7 @@ impl Agent {
         let numbers = match reserved {
             Some(numbers) if numbers.end - numbers.start >= jobs.len() as u64 => numbers,
             Some(_) => refuse!(Refused, "there are more jobs than ids were reserved for"),
-            None => self.reserve(jobs.len())?,
+            None => self.take_ids(jobs.len())?,
         };
         let submitter = accounts.get(&None).map(|own| own.name.clone()).unwrap_or_default();
         let batch = Batch {

@@ -155,3 +155,20 @@ fn users_reach_an_agent_whatever_its_umask() {
     node.start_by("umask 077; exec jobpen agent");
     node.ok(&format!("wait {}", node.submit_as(ANN, "true")));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn system_accounts_may_submit_only_when_named() {
+    let mut node = Node::new("");
+    let (daemon, nobody) = (User::named("daemon"), User::named("nobody"));
+    node.write("job.sub", "executable = /bin/true\nqueue 100");
+    for (user, job) in [(daemon, "true"), (nobody, "true"), (nobody, "--file job.sub")] {
+        node.jobpen_as(user, &format!("submit {job}")).exits(1).says("is a system account");
+    }
+    assert_eq!(node.submit_as(ANN, "true"), "1", "a stranger used up ids");
+    node.reload("JOBPEN_SUBMIT_USERS = daemon, 70002");
+    for user in [daemon, BOB, User::current()] {
+        node.submit_as(user, "true");
+    }
+    node.jobpen_as(ANN, "submit true").exits(1).says("JOBPEN_SUBMIT_USERS");
+}

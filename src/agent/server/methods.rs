@@ -76,7 +76,10 @@ impl Connection {
         let node = match method {
             "Submit" => return self.submit(call).await,
             "Reserve" => {
-                let numbers = agent.reserve(parameters::<api::Reserve>(call)?.count)?;
+                let permit = self.share.submitting.acquire().await;
+                let numbers =
+                    agent.reserve(caller, parameters::<api::Reserve>(call)?.count).await?;
+                drop(permit);
                 let first = JobId::Agent(self.reserved.insert(numbers).start);
                 return self.reply("first_id", first, false).await;
             }
