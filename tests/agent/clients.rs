@@ -80,3 +80,15 @@ fn an_idle_connection_makes_way_for_another() {
     wait_until("a seat", || node.jobpen("list").status.success());
     assert_in(&idle.error(), "this connection was idle");
 }
+
+#[test]
+fn a_message_past_the_limit_is_refused() {
+    let node = Node::new("");
+    for start in [b'{', b' '] {
+        let mut wire = Wire::to_agent(&node);
+        wire.write(&[start]);
+        assert!(!wire.write(&vec![b' '; 16 << 20]), "the agent read it all");
+        assert_in(&wire.error(), "a message has at most 8M");
+    }
+    assert_serves(&node);
+}

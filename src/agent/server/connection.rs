@@ -149,18 +149,21 @@ impl Connection {
 
     async fn receive_rest(&mut self) -> Answer<Vec<u8>> {
         let (mut message, mut permit) = (Vec::new(), None);
+        let mut first = None;
         loop {
             let Ok(bytes @ [_, ..]) = self.stream.fill_buf().await else {
                 refuse!(BadMessage, "the message was cut off; end it with a NUL byte")
             };
             let end = bytes.iter().position(|byte| *byte == 0);
-            message.extend(&bytes[..end.unwrap_or(bytes.len())]);
+            let part = &bytes[..end.unwrap_or(bytes.len())];
+            first = first.or(part.trim_ascii_start().first().copied());
+            message.extend(part);
             let taken = end.map_or(bytes.len(), |end| end + 1);
             self.stream.consume(taken);
             if message.len() as u64 > MAX_MESSAGE.0 {
                 refuse!(LimitExceeded, "a message has at most {MAX_MESSAGE}");
             }
-            if message.trim_ascii_start().first().is_some_and(|first| *first != b'{') {
+            if first.is_some_and(|first| first != b'{') {
                 refuse!(
                     BadMessage,
                     "that is not a Varlink call, which is a JSON object and a NUL byte"
