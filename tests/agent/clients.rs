@@ -92,3 +92,17 @@ fn a_message_past_the_limit_is_refused() {
     }
     assert_serves(&node);
 }
+
+#[test]
+fn a_user_cannot_park_many_large_messages_in_the_agent() {
+    let node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    let call = json!({"method": "io.jobpen.Agent.Wait", "parameters": {"job": id}});
+    let large = format!("{call}{}", " ".repeat(2 << 20));
+    let mut wires = [(); 3].map(|()| Wire::to_agent(&node));
+    assert!(wires[0].send(&large) && wires[1].send(&large));
+    wires[2].stream().set_write_timeout(Some(std::time::Duration::from_millis(500))).unwrap();
+    assert!(!wires[2].send(&large));
+    node.ok("kill 1");
+    assert_eq!(wires[0].receive()["parameters"]["job"]["outcome"], "killed");
+}

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
+use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
 use super::{Seat, Share};
@@ -94,12 +95,14 @@ impl Connection {
     }
 
     pub async fn serve(mut self) {
-        let seat = self.seat.clone();
+        let (seat, share) = (self.seat.clone(), self.share.clone());
         let last_word = loop {
+            // A large message is in memory until it has been answered.
+            let mut permit = None;
             self.wants_reply = true;
             seat.silent_since.set(Some(clock::now()));
             let message = tokio::select! {
-                message = self.receive() => message,
+                message = self.receive(&share, &mut permit) => message,
                 () = seat.evicted.notified() => Err(Denial(Fault::LimitExceeded, "this connection was idle, and made way for another of yours".into())),
             };
             seat.silent_since.set(None);
@@ -134,11 +137,15 @@ impl Connection {
         tokio::task::yield_now().await;
     }
 
-    async fn receive(&mut self) -> Answer<Option<Vec<u8>>> {
+    async fn receive<'a>(
+        &mut self,
+        share: &'a Share,
+        permit: &mut Option<SemaphorePermit<'a>>,
+    ) -> Answer<Option<Vec<u8>>> {
         if !matches!(self.stream.fill_buf().await, Ok([_, ..])) {
             return Ok(None);
         }
-        match timeout(PATIENCE.duration(), self.receive_rest()).await {
+        match timeout(PATIENCE.duration(), self.receive_rest(share, permit)).await {
             Ok(message) => message.map(Some),
             Err(_) => refuse!(
                 BadMessage,
@@ -147,9 +154,12 @@ impl Connection {
         }
     }
 
-    async fn receive_rest(&mut self) -> Answer<Vec<u8>> {
-        let (mut message, mut permit) = (Vec::new(), None);
-        let mut first = None;
+    async fn receive_rest<'a>(
+        &mut self,
+        share: &'a Share,
+        permit: &mut Option<SemaphorePermit<'a>>,
+    ) -> Answer<Vec<u8>> {
+        let (mut message, mut first) = (Vec::new(), None);
         loop {
             let Ok(bytes @ [_, ..]) = self.stream.fill_buf().await else {
                 refuse!(BadMessage, "the message was cut off; end it with a NUL byte")
@@ -173,7 +183,7 @@ impl Connection {
                 return Ok(message);
             }
             if message.len() > LARGE_MESSAGE && permit.is_none() {
-                permit = self.share.large.acquire().await.ok();
+                *permit = share.large.acquire().await.ok();
             }
         }
     }

@@ -29,7 +29,7 @@ struct Share {
     seats: RefCell<Vec<Rc<Seat>>>,
     /// Held while a connection lets other tasks run, so that a user's many take turns as one.
     turn: Mutex<()>,
-    /// Large messages that may be on their way in at once.
+    /// Large messages that may be on their way in, or unanswered, at once.
     large: Semaphore,
     /// Name-service lookups and commits that may be under way at once.
     submitting: Semaphore,
