@@ -35,6 +35,9 @@ pub(super) const TABLES: [&str; 4] = ["unfinished", "environments", "finished", 
 const SCRUB_EVERY: Duration = Duration::from_millis(100);
 const SCRUB_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
+const PAGE_BYTES: usize = 1 << 20;
+const NEWEST_BYTES: usize = 8 << 20;
+
 pub struct Database {
     connection: Connection,
     path: PathBuf,
@@ -238,6 +241,28 @@ impl Database {
         statement.query_map(parameters, read)?.filter_map(Result::transpose).collect()
     }
 
+    /// Stops after the row that takes the text past `most`, as a command line may be megabytes long.
+    fn rows_within<T>(
+        &self,
+        most: usize,
+        sql: &str,
+        parameters: impl rusqlite::Params,
+        mut read: impl FnMut(&Row) -> rusqlite::Result<Option<T>>,
+    ) -> rusqlite::Result<Vec<T>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let columns = statement.column_count();
+        let (mut rows, mut found, mut bytes) = (statement.query(parameters)?, Vec::new(), 0);
+        while bytes <= most
+            && let Some(row) = rows.next()?
+        {
+            for column in 0..columns {
+                bytes += row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len);
+            }
+            found.extend(read(row)?);
+        }
+        Ok(found)
+    }
+
     /// The highest id that was ever given.
     pub fn last_job(&self) -> rusqlite::Result<u64> {
         let last = self.connection.query_row("SELECT last_job FROM node", [], |row| row.get(0));
@@ -276,9 +301,10 @@ impl Database {
         Ok(id.map(|id: i64| JobId::Agent(id.unsigned_abs())))
     }
 
-    /// Newest first.
+    /// Newest first. Here and below, fewer come if they are large.
     pub fn newest(&self, count: u32) -> rusqlite::Result<Vec<Finished>> {
-        self.rows(
+        self.rows_within(
+            NEWEST_BYTES,
             "SELECT id, record, events FROM finished ORDER BY id DESC LIMIT ?",
             [count],
             finished,
@@ -288,7 +314,7 @@ impl Database {
     /// The records after `after`, oldest first. One that is damaged is `None`.
     pub fn page(&self, after: JobId, count: u32) -> rusqlite::Result<Vec<(JobId, Option<Record>)>> {
         let sql = "SELECT id, record FROM finished WHERE id > ? ORDER BY id LIMIT ?";
-        self.rows(sql, params![key(after), count], |row| {
+        self.rows_within(PAGE_BYTES, sql, params![key(after), count], |row| {
             let id = JobId::Agent(row.get::<_, i64>(0)?.unsigned_abs());
             Ok(Some((id, unless_damaged(row, parsed(row, 1))?)))
         })

@@ -106,3 +106,29 @@ fn a_user_cannot_park_many_large_messages_in_the_agent() {
     node.ok("kill 1");
     assert_eq!(wires[0].receive()["parameters"]["job"]["outcome"], "killed");
 }
+
+#[test]
+fn no_reply_grows_with_the_size_of_the_queue() {
+    let node = Node::new("START = false");
+    let mut wire = Wire::to_agent(&node);
+    let large = job(&["true", &"x".repeat(1 << 20)]);
+    for _ in 0..5 {
+        wire.call("Submit", json!({"jobs": [large, large, large, large]}));
+    }
+    assert_in(&wire.refusal("List", json!({})), "LimitExceeded");
+    let assert_paged = |wire: &mut Wire| {
+        wire.ask("List", json!({"all": true}), true);
+        let (mut total, mut continues) = (0, true);
+        while continues {
+            let reply = wire.receive();
+            let count = reply["parameters"]["jobs"].as_array().unwrap().len();
+            assert!(count <= 1);
+            (total, continues) = (total + count, reply["continues"] == true);
+        }
+        assert_eq!(total, 20);
+    };
+    assert_paged(&mut wire);
+    (1..=20).for_each(|id| drop(wire.call("Kill", json!({"job": id.to_string()}))));
+    assert_paged(&mut wire);
+    assert!(wire.call("List", json!({"all": true}))["jobs"].as_array().unwrap().len() < 20);
+}

@@ -23,6 +23,9 @@ error InvalidParameter(parameter: string)
 ";
 /// Records in one reply. Reading a running job's cgroup takes tens of microseconds.
 const PAGE: usize = 100;
+/// About what a record takes without its command.
+const RECORD_BYTES: usize = 1 << 10;
+const MAX_UNPAGED_BYTES: usize = 16 << 20;
 /// Of finished jobs, or of events, where the caller asks for no pages.
 const NEWEST: usize = 1000;
 
@@ -163,7 +166,8 @@ impl Connection {
     }
 
     async fn list(&mut self, all: bool, more: bool) -> Result<(), Stop> {
-        let agent = self.agent.clone();
+        let (agent, share) = (self.agent.clone(), self.share.clone());
+        let _permit = if more { None } else { share.unpaged.acquire().await.ok() };
         // A job that moves to the history meanwhile is listed from here alone.
         let ids: Vec<JobId> = agent.jobs.borrow().keys().copied().collect();
         let is_past = |record: &Record| ids.binary_search(&record.id).is_err();
@@ -188,15 +192,27 @@ impl Connection {
                 page.into_iter().filter_map(|(_, record)| record).filter(is_past).collect();
             self.reply("jobs", page, true).await?;
         }
-        for page in ids.chunks(PAGE) {
-            for id in page {
-                let record = if all { agent.show(*id).await.ok() } else { agent.record(*id) };
-                records.extend(record.filter(|record| all || !record.is_finished()));
+        let (mut page, mut total) = (0, 0);
+        for id in &ids {
+            let record = if all { agent.show(*id).await.ok() } else { agent.record(*id) };
+            let Some(record) = record.filter(|record| all || !record.is_finished()) else {
+                continue;
+            };
+            let bytes =
+                RECORD_BYTES + record.command.iter().map(|word| word.len() + 24).sum::<usize>();
+            (page, total) = (page + bytes, total + bytes);
+            records.push(record);
+            if !more && total > MAX_UNPAGED_BYTES {
+                let why = "the list is too long for one reply; call List with \"more\"".into();
+                return Err(Denial(Fault::LimitExceeded, why).into());
             }
-            if more {
-                self.reply("jobs", std::mem::take(&mut records), true).await?;
+            if page >= PAGE * RECORD_BYTES {
+                page = 0;
+                if more {
+                    self.reply("jobs", std::mem::take(&mut records), true).await?;
+                }
+                self.take_turn().await;
             }
-            self.take_turn().await;
         }
         self.reply("jobs", records, false).await
     }

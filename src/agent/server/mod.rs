@@ -33,6 +33,8 @@ struct Share {
     large: Semaphore,
     /// Name-service lookups and commits that may be under way at once.
     submitting: Semaphore,
+    /// Whole lists that may be in memory at once.
+    unpaged: Semaphore,
 }
 
 /// One connection's place in a [`Share`].
@@ -100,7 +102,13 @@ async fn accept(agent: Rc<Agent>, listener: UnixListener, shares: Shares) {
 fn seat(agent: &Rc<Agent>, shares: &Shares, caller: Caller, stream: UnixStream) {
     let new_share = || {
         let (large, submitting) = (Semaphore::new(2), Semaphore::new(32));
-        Rc::new(Share { seats: RefCell::default(), turn: Mutex::new(()), large, submitting })
+        Rc::new(Share {
+            seats: RefCell::default(),
+            turn: Mutex::new(()),
+            large,
+            submitting,
+            unpaged: Semaphore::new(2),
+        })
     };
     let share = shares.borrow_mut().entry(caller.uid).or_insert_with(new_share).clone();
     let most = agent.scheduler.borrow().settings().max_connections_per_user;
