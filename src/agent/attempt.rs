@@ -102,7 +102,7 @@ impl Agent {
             }
             let status = Status::of(&state.life, crate::clock::now());
             attempt.state = Some(state);
-            live.changed.send_replace(());
+            live.touch();
             Some(status)
         });
         if let Some(status) = status.flatten().filter(|status| status.phase != Phase::Finished) {

@@ -86,6 +86,9 @@ impl Agent {
             if changes.changed().await.is_err() {
                 break;
             }
+            if let Some(last) = &*changes.borrow() {
+                return Ok((**last).clone());
+            }
         }
         self.show(id).await
     }

@@ -137,7 +137,7 @@ impl Agent {
                 if let Stage::Finished { is_settled, .. } = &mut live.stage {
                     *is_settled = true;
                 }
-                live.changed.send_replace(());
+                live.touch();
             });
             self.attempt_ended.notify_waiters();
             match stored {
@@ -156,7 +156,9 @@ impl Agent {
         // Once the job is in the history, no later agent would write its last entry.
         self.await_event_logs(&[id]).await;
         self.insist(id, || Some(Write::Finished(Box::new(job.clone())))).await;
-        self.jobs.borrow_mut().remove(&id);
+        if let Some(live) = self.jobs.borrow_mut().remove(&id) {
+            live.changed.send_replace(Some(Box::new(job.record)));
+        }
         self.prune_if_due();
     }
 

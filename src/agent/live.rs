@@ -24,8 +24,8 @@ pub struct Live {
     pub environment: Option<Arc<[OsText]>>,
     pub events: Vec<Event>,
     pub stage: Stage,
-    /// Closed when the job has moved to the history.
-    pub changed: watch::Sender<()>,
+    /// Closed when the job has moved to the history, and then holds its last record.
+    pub changed: watch::Sender<Option<Box<Record>>>,
 }
 
 pub enum Stage {
@@ -62,7 +62,13 @@ impl Attempt {
 
 impl Live {
     pub fn new(Unfinished { ticket, events, environment }: Unfinished) -> Self {
-        Self { ticket, environment, events, stage: Stage::Pending, changed: watch::Sender::new(()) }
+        Self {
+            ticket,
+            environment,
+            events,
+            stage: Stage::Pending,
+            changed: watch::Sender::new(None),
+        }
     }
 
     pub fn attempt(&mut self) -> Option<&mut Attempt> {
@@ -70,6 +76,11 @@ impl Live {
             Stage::Started(attempt) => Some(attempt),
             Stage::Pending | Stage::Finished { .. } => None,
         }
+    }
+
+    /// Wakes those who wait for the job.
+    pub fn touch(&self) {
+        self.changed.send_replace(None);
     }
 
     pub fn row(&self) -> Unfinished {
@@ -157,7 +168,7 @@ impl Agent {
                     }
                     live.events.push(event.clone());
                 }
-                live.changed.send_replace(());
+                live.touch();
             });
             self.log_event(event);
         }

@@ -30,3 +30,14 @@ fn retention_forgets_finished_jobs_but_never_their_ids() {
     node.restart(libc::SIGKILL);
     assert_eq!(node.submit("true"), "6");
 }
+
+#[test]
+fn with_no_history_kept_a_waiter_still_gets_the_status() {
+    let node = Node::new("JOBPEN_HISTORY_JOBS = 0");
+    let id = node.launch(OBEDIENT);
+    let mut wire = crate::wire::Wire::to_agent(&node);
+    wire.ask("Wait", serde_json::json!({"job": id}), false);
+    node.show(&id);
+    node.jobpen("signal USR1 1");
+    assert_eq!(wire.receive()["parameters"]["job"]["exit_code"], 7);
+}

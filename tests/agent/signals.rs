@@ -151,3 +151,18 @@ fn a_log_that_nobody_reads_stops_nothing() {
     crate::support::wait_until("the socket", || node.runtime().join("agent.sock").exists());
     node.ok(&format!("wait {}", node.submit("true")));
 }
+
+#[test]
+fn those_who_wait_hear_of_a_job_that_a_shutdown_ends() {
+    let mut node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    let mut waiting = [(); 200].map(|()| crate::wire::Wire::to_agent(&node));
+    for wire in &mut waiting {
+        wire.call("Show", json!({"job": id}));
+        wire.ask("Wait", json!({"job": id}), false);
+    }
+    node.stop(libc::SIGTERM);
+    for wire in &mut waiting {
+        assert_eq!(wire.receive()["parameters"]["job"]["outcome"], "vacated");
+    }
+}
