@@ -3,7 +3,7 @@
 //! A job starts exactly once. Its claim is stored before a keeper is asked, the keeper creates the
 //! spool exclusively, and no process is born before the spool has its header.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -36,8 +36,8 @@ pub struct Tending {
     id: JobId,
     spool: Spool,
     calls: UnboundedReceiver<(Request, Option<Reply>)>,
-    /// Calls that a keeper has and has not answered. A new keeper gets them again.
-    unanswered: HashMap<u64, (Request, Reply)>,
+    /// Calls that a keeper has and has not answered. A new keeper gets them again, in order.
+    unanswered: BTreeMap<u64, (Request, Reply)>,
     last_call: u64,
     /// What to start the job with, while it is known not to have started.
     rules: Option<Rules>,
@@ -73,7 +73,7 @@ impl Agent {
             id,
             spool,
             calls,
-            unanswered: HashMap::new(),
+            unanswered: BTreeMap::new(),
             last_call: 0,
             rules,
             is_ours,

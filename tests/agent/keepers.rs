@@ -86,3 +86,24 @@ fn term_to_a_keeper_vacates_its_job() {
     assert_has(&node.wait(&id), json!({"outcome": "vacated", "attempt": 1}));
     assert_eq!(node.output(&id), "ready\nsignal USR1\nsaved\n");
 }
+
+#[test]
+fn calls_that_a_dead_keeper_had_go_to_the_next_in_order() {
+    let node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    let keeper = pid(&node.show(&id)["keeper_pid"]);
+    pause(keeper);
+    let mut callers = Vec::new();
+    for method in ["Suspend", "Continue"].repeat(6) {
+        let mut wire = Wire::to_agent(&node);
+        wire.call("Show", json!({"job": id}));
+        wire.ask(method, json!({"job": id}), false);
+        // By its answer, the agent has taken the call above.
+        node.show(&id);
+        callers.push(wire);
+    }
+    kill(keeper, libc::SIGKILL);
+    callers.iter_mut().for_each(|wire| assert_eq!(wire.receive().get("error"), None));
+    let expected = format!("submitted started warning{}", " suspended continued".repeat(6));
+    assert_eq!(node.story(&id), expected);
+}
