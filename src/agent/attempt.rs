@@ -235,7 +235,6 @@ impl Tending {
     async fn find_keeper(&mut self) -> Result<Found> {
         let line = Line::connect(&self.spool)?;
         let lock = if line.is_none() { self.spool.take_over()? } else { None };
-        // Read last, so that no event falls between the spool and the keeper.
         let replay = self.spool.replay();
         let has_header = !matches!(replay, Ok(None));
         let damage = replay
@@ -304,6 +303,14 @@ impl Tending {
                     self.agent.with_attempt(self.id, |attempt| attempt.header = Some(*header));
                 }
                 Some(Message::Entry(entry)) => {
+                    // The keeper accepts us some time after we connect, and only the spool has
+                    // what happened in between. Damage to it has been reported.
+                    if !has_reported
+                        && !is_new_job
+                        && let Ok(Some(replay)) = self.spool.replay()
+                    {
+                        self.agent.take_in_spool(self.id, replay);
+                    }
                     let has_process = entry.state.main.is_some();
                     self.agent.take_in(self.id, *entry);
                     if self.is_finished() {

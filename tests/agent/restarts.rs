@@ -117,3 +117,19 @@ fn a_second_agent_on_either_directory_refuses_to_start() {
     }
     assert_eq!(node.story(&id), "submitted started");
 }
+
+#[test]
+fn no_event_is_missed_while_the_agent_reaches_a_keeper() {
+    let mut node = Node::new("");
+    let id = node.launch("--on-main-exit wait unruly double-fork job 300");
+    let record = node.show(&id);
+    node.stop(libc::SIGKILL);
+    pause(pid(&record["keeper_pid"]));
+    kill(pid(&record["main_pid"]), libc::SIGKILL);
+    await_death(&record["main_pid"]);
+    node.start();
+    node.show(&id);
+    kill(pid(&record["keeper_pid"]), libc::SIGCONT);
+    node.ok("kill 1");
+    assert_eq!(node.story(&id), "submitted started main-exited killing finished");
+}
