@@ -154,11 +154,13 @@ impl Agent {
     pub(super) fn announce(self: &Rc<Self>, events: Vec<Event>) {
         for event in &events {
             let (job, kind, reason) = (event.job, event.event, &event.reason);
+            let slot = self.with_job(job, |live| Some(live.ticket.claim.as_ref()?.slot)).flatten();
             match kind {
+                EventKind::MainExited => {}
+                _ if slot.is_some_and(|slot| !self.logged.is_new(slot, event)) => {}
                 EventKind::Warning | EventKind::Stuck | EventKind::Flapping => {
                     tracing::warn!(job_id = %job, "job {job} {kind}: {reason}");
                 }
-                EventKind::MainExited => {}
                 _ => tracing::info!(job_id = %job, "job {job} {kind}: {reason}"),
             }
             self.with_job(job, |live| {

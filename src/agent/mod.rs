@@ -12,6 +12,7 @@ mod finishing;
 mod keepers;
 mod launching;
 mod live;
+mod logged;
 mod logging;
 mod queueing;
 mod recovery;
@@ -60,6 +61,7 @@ struct Agent {
     nursery: keepers::Nursery,
     watcher: RefCell<crate::error::Result<Watcher<JobId>>>,
     sensing: deciding::Sensing,
+    logged: logged::Logged,
     logs: event_logs::EventLogs,
     backlog: queueing::Backlog,
     pruning: Cell<finishing::Pruning>,

@@ -187,6 +187,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
             .inspect_err(|why| tracing::warn!("crashes beneath wrappers go unseen: {why}"))
             .into(),
         sensing: Default::default(),
+        logged: super::logged::Logged::open(&parts.runtime)?,
         logs: Default::default(),
         backlog: Default::default(),
         pruning: Default::default(),

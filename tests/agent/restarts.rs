@@ -133,3 +133,21 @@ fn no_event_is_missed_while_the_agent_reaches_a_keeper() {
     node.ok("kill 1");
     assert_eq!(node.story(&id), "submitted started main-exited killing finished");
 }
+
+#[test]
+fn the_log_tells_each_event_once_across_restarts() {
+    let mut node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    node.ok("suspend 1");
+    node.agent().expect_err("job 1 suspended");
+    let mut log = node.stop(libc::SIGKILL);
+    node.ok("continue 1");
+    node.start();
+    node.reaches(&id, "running");
+    log += &node.stop(libc::SIGUSR2);
+    node.start();
+    log += &node.stop(libc::SIGQUIT);
+    for kind in ["submitted", "started", "suspended", "continued", "finished"] {
+        assert_eq!(log.matches(&format!("job 1 {kind}:")).count(), 1, "{kind} in {log}");
+    }
+}
