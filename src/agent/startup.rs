@@ -219,7 +219,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
         dirs::remove_file(&socket)?;
     }
     server.stop().await;
-    agent.history.read(|_| Ok(())).await?;
+    agent.history.settle().await?;
     Ok(JobsRemain(agent.has_attempts()))
 }
 

@@ -219,6 +219,11 @@ impl Database {
         self.has_erased.then(|| self.next_scrub.saturating_duration_since(Instant::now()))
     }
 
+    pub(super) fn scrub_now(&mut self) {
+        self.next_scrub = Instant::now();
+        self.scrub_if_due();
+    }
+
     pub(super) fn scrub_if_due(&mut self) {
         if self.scrub_due_in() == Some(Duration::ZERO) {
             let scrubbed = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");

@@ -121,6 +121,16 @@ impl History {
         self.submit(Task::Read(Box::new(task)), result)
     }
 
+    /// Returns when every write is on the disk, and no erased environment is.
+    pub async fn settle(&self) -> Result<()> {
+        let (done, result) = oneshot::channel();
+        let task = move |database: &mut Database| {
+            database.scrub_now();
+            drop(done.send(Ok(())));
+        };
+        self.submit(Task::Read(Box::new(task)), result).await
+    }
+
     fn submit<T>(
         &self,
         task: Task,

@@ -144,3 +144,15 @@ fn output_goes_to_the_named_files() {
     let files = ["jobpen-1.out", "jobpen-1.err", "o", "e", "both"].map(|name| node.read(name));
     assert_eq!(files, ["right\n", "wrong\n", "fed\nright\n", "wrong\n", "wrong\nright\n"]);
 }
+
+#[test]
+fn an_agent_that_exits_leaves_no_finished_jobs_environment() {
+    let mut node = Node::new("");
+    for _ in 0..5 {
+        node.run("for n in 1 2; do SECRET=hush-hush jobpen submit --requeue sleep 300; done");
+        node.run(&format!("jobpen kill --all && kill -USR2 {}", node.describe()["pid"])).exits(0);
+        node.exited();
+        assert!(!is_on_disk(&node));
+        node.start();
+    }
+}
