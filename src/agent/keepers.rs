@@ -98,6 +98,14 @@ impl Nursery {
 
     /// A new process that waits for its assignment, and ends if the line is dropped first.
     pub async fn hire(&self) -> Result<(Pid, Line)> {
+        match self.hire_once().await {
+            // The nursery may have died with our request in hand.
+            Err(_) => self.hire_once().await,
+            hired => hired,
+        }
+    }
+
+    async fn hire_once(&self) -> Result<(Pid, Line)> {
         let (ours, theirs) = pair()?;
         {
             let mut nursery = self.0.lock().await;

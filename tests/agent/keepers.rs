@@ -107,3 +107,22 @@ fn calls_that_a_dead_keeper_had_go_to_the_next_in_order() {
     let expected = format!("submitted started warning{}", " suspended continued".repeat(6));
     assert_eq!(node.story(&id), expected);
 }
+
+#[test]
+fn a_dead_nursery_is_replaced_and_no_job_notices() {
+    let node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    kill(nursery(&node), libc::SIGKILL);
+    node.ok(&format!("wait {}", node.submit("true")));
+    // This one dies with requests for a job and for its log in hand.
+    let second = nursery(&node);
+    pause(second);
+    node.write("job.sub", "executable = /bin/true\nlog = log\nqueue");
+    let submitter = node.spawn("jobpen submit --file job.sub");
+    node.reaches("3", "starting");
+    kill(second, libc::SIGKILL);
+    submitter.finish().exits(0);
+    node.ok("wait 3");
+    assert_eq!(crate::submit_files::await_log(&node, "log", 3), "000 001 005");
+    assert_eq!(node.story(&id), "submitted started");
+}
