@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::Agent;
 use crate::error::{Result, fail};
@@ -19,6 +19,8 @@ use crate::keeper::protocol::Message;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Entries beyond this are dropped while a log does not take them.
 const MAX_UNWRITTEN: usize = 16 << 20;
+/// Of one user's logs, this many are written at once.
+const MAX_WRITERS: usize = 4;
 
 type LogName = (u32, OsText);
 
@@ -28,9 +30,12 @@ struct Queue {
     written: watch::Sender<()>,
 }
 
-/// A log is here while something is being written to it.
 #[derive(Default)]
-pub struct EventLogs(RefCell<BTreeMap<LogName, Queue>>);
+pub struct EventLogs {
+    /// A log is here while something is being written to it.
+    queues: RefCell<BTreeMap<LogName, Queue>>,
+    writers: RefCell<BTreeMap<u32, Rc<Semaphore>>>,
+}
 
 impl Agent {
     pub(super) fn log_event(self: &Rc<Self>, event: &Event) {
@@ -50,7 +55,7 @@ impl Agent {
             self.store_lazily(event.job);
         }
         let name = (uid, append.path.clone());
-        let mut logs = self.logs.0.borrow_mut();
+        let mut logs = self.logs.queues.borrow_mut();
         match logs.get_mut(&name) {
             Some(queue) if queue.append.text.len() < MAX_UNWRITTEN => {
                 queue.append.text.push_str(&append.text)
@@ -66,17 +71,21 @@ impl Agent {
     }
 
     async fn write_log(self: Rc<Self>, name: LogName) {
+        let new = || Rc::new(Semaphore::new(MAX_WRITERS));
+        let writers = self.logs.writers.borrow_mut().entry(name.0).or_insert_with(new).clone();
         loop {
-            let next = self.logs.0.borrow_mut().get_mut(&name).map(|queue| {
+            let is_drained = |queue: &Queue| queue.append.text.is_empty();
+            if self.logs.queues.borrow().get(&name).is_none_or(is_drained) {
+                self.logs.queues.borrow_mut().remove(&name);
+                return;
+            }
+            let _permit = writers.acquire().await;
+            let next = self.logs.queues.borrow_mut().get_mut(&name).map(|queue| {
                 let text = std::mem::take(&mut queue.append.text);
                 let written = std::mem::replace(&mut queue.written, watch::Sender::new(()));
                 (Append { text, ..queue.append.clone() }, written)
             });
-            let Some((append, _written)) = next.filter(|(append, _)| !append.text.is_empty())
-            else {
-                self.logs.0.borrow_mut().remove(&name);
-                return;
-            };
+            let Some((append, _written)) = next else { return };
             if let Err(error) = self.append(append).await {
                 tracing::warn!("user {}: {error}", name.0);
             }
@@ -103,7 +112,7 @@ impl Agent {
             let name = self.with_job(*id, |live| {
                 Some((live.ticket.owner.uid, live.ticket.spec.log.clone()?))
             })??;
-            Some(self.logs.0.borrow().get(&name)?.written.subscribe())
+            Some(self.logs.queues.borrow().get(&name)?.written.subscribe())
         };
         let mut queues: Vec<_> = ids.iter().filter_map(written).collect();
         let all = async {

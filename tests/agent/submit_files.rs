@@ -84,3 +84,14 @@ fn a_refused_file_queues_nothing_and_writes_no_log() {
     }
     assert!(node.list("--all").is_empty() && !node.path("log").exists());
 }
+
+#[test]
+fn a_log_for_each_job_does_not_use_up_the_agents_descriptors() {
+    let mut node = Node::stopped(crate::support::Sandbox::new(), "START = false");
+    node.start_by("ulimit -n 64; exec jobpen agent");
+    node.write("job.sub", "executable = /bin/true\nlog = log-$(Process)\nqueue 100");
+    node.submit("--file job.sub");
+    for process in 0..100 {
+        assert_eq!(await_log(&node, &format!("log-{process}"), 1), "000");
+    }
+}
