@@ -114,14 +114,23 @@ impl Agent {
             })??;
             Some(self.logs.queues.borrow().get(&name)?.written.subscribe())
         };
-        let mut queues: Vec<_> = ids.iter().filter_map(written).collect();
-        let all = async {
-            for queue in &mut queues {
-                while queue.changed().await.is_ok() {}
-            }
-        };
-        if tokio::time::timeout(PATIENCE, all).await.is_err() {
-            tracing::warn!("a job event log is slow to write, so it lags behind its jobs");
+        await_written(ids.iter().filter_map(written).collect()).await;
+    }
+
+    /// The history counts a queued entry as written, so the next agent would not write it.
+    pub(super) async fn await_all_event_logs(&self) {
+        let queues = self.logs.queues.borrow().values().map(|it| it.written.subscribe()).collect();
+        await_written(queues).await;
+    }
+}
+
+async fn await_written(mut queues: Vec<watch::Receiver<()>>) {
+    let all = async {
+        for queue in &mut queues {
+            while queue.changed().await.is_ok() {}
         }
+    };
+    if tokio::time::timeout(PATIENCE, all).await.is_err() {
+        tracing::warn!("a job event log is slow to write, so it lags behind its jobs");
     }
 }

@@ -219,6 +219,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
         dirs::remove_file(&socket)?;
     }
     server.stop().await;
+    agent.await_all_event_logs().await;
     agent.history.settle().await?;
     Ok(JobsRemain(agent.has_attempts()))
 }

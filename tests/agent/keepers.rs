@@ -6,7 +6,7 @@ use crate::node::{Node, OBEDIENT, STUBBORN, await_death, pause, seconds};
 use crate::support::{Cgroup, assert_has, kill, pid, proc_status, wait_for};
 use crate::wire::Wire;
 
-fn nursery(node: &Node) -> i32 {
+pub fn nursery(node: &Node) -> i32 {
     let is_it = |pid: &i32| proc_status(*pid, "Name").is_some_and(|it| it == "jobpen-nursery");
     wait_for("the nursery", || node.callers.threads().into_iter().find(is_it))
 }

@@ -95,3 +95,21 @@ fn a_log_for_each_job_does_not_use_up_the_agents_descriptors() {
         assert_eq!(await_log(&node, &format!("log-{process}"), 1), "000");
     }
 }
+
+#[test]
+fn an_agent_that_exits_first_writes_the_entries_that_it_has() {
+    let mut node = Node::new("");
+    node.write("job.sub", format!("{SLEEPER}queue"));
+    node.submit("--file job.sub");
+    await_log(&node, "log", 2);
+    let nursery = crate::keepers::nursery(&node);
+    crate::node::pause(nursery);
+    node.ok("suspend 1");
+    node.agent().signal(libc::SIGUSR2);
+    node.agent().expect_err("got SIGUSR2");
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    crate::support::kill(nursery, libc::SIGCONT);
+    node.exited();
+    node.start();
+    assert_eq!(await_log(&node, "log", 3), "000 001 010");
+}
