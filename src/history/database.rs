@@ -42,6 +42,8 @@ pub struct Database {
     connection: Connection,
     path: PathBuf,
     ids: repair::IdCeiling,
+    /// Set while a repair has yet to succeed.
+    is_closed: bool,
     has_erased: bool,
     next_scrub: Instant,
 }
@@ -113,7 +115,14 @@ impl Database {
             Ok(None) | Err(_) => (repair::rebuild(&path, ids.ceiling())?, false),
         };
         let next_scrub = Instant::now();
-        let database = Self { connection, path: path.clone(), ids, has_erased: true, next_scrub };
+        let database = Self {
+            connection,
+            path: path.clone(),
+            ids,
+            is_closed: false,
+            has_erased: true,
+            next_scrub,
+        };
         if !is_whole {
             database.note_job(database.ids.ceiling()).context(what)?;
         }
@@ -125,15 +134,17 @@ impl Database {
         &mut self,
         work: impl Fn(&Self) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        let result = match work(self) {
-            Err(error) if repair::is_damage(&error) => {
+        let result = match (!self.is_closed).then(|| work(self)) {
+            Some(result) if !result.as_ref().is_err_and(repair::is_damage) => result,
+            _ => {
                 let what = || "cannot repair the history";
                 // Closed first, as closing removes the files beside it by name.
                 self.connection = Connection::open_in_memory().context(what)?;
+                self.is_closed = true;
                 self.connection = repair::rebuild(&self.path, self.ids.ceiling())?;
+                self.is_closed = false;
                 self.note_job(self.ids.ceiling()).and_then(|()| work(self))
             }
-            result => result,
         };
         result.context(|| format!("cannot use the history {}", plain(self.path.display())))
     }

@@ -78,3 +78,16 @@ fn a_newer_format_is_refused_and_left_alone() {
     assert!(Database::open(dir.path()).err().unwrap().0.contains("newer jobpen"));
     assert_eq!(std::fs::read(&path).unwrap(), before);
 }
+
+#[test]
+fn a_repair_that_fails_is_tried_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut database = with_jobs(dir.path(), 3);
+    let obstacle = dir.path().join("history.db.new");
+    std::fs::create_dir(&obstacle).unwrap();
+    let damage = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT);
+    database.with_repair::<()>(|_| Err(rusqlite::Error::SqliteFailure(damage, None))).unwrap_err();
+    std::fs::remove_dir(&obstacle).unwrap();
+    database.commit(&[finished(4)]).unwrap();
+    assert_eq!(ids(&database), [1, 2, 3, 4]);
+}
