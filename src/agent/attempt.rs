@@ -63,6 +63,7 @@ impl Agent {
                 state: None,
                 main_exit: None,
                 drain_by: None,
+                deeds: 0,
             }));
             live.ticket.attempt
         })?;

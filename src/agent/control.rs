@@ -137,6 +137,7 @@ impl Agent {
         {
             refuse!(Refused, "it has not started; `jobpen kill` takes it out of the queue");
         }
+        self.ration(caller, id, deed)?;
         for request in Request::for_deed(deed, &who, Holder::of(caller.uid, owner.uid)) {
             let patience = if matches!(request, Request::Reclaim) {
                 KEEPER_PATIENCE * 100

@@ -51,6 +51,8 @@ pub struct Attempt {
     pub main_exit: Option<Exit>,
     /// Set while the keeper waits for the watcher's last findings.
     pub drain_by: Option<Moment>,
+    /// How often callers have acted on it.
+    pub deeds: u32,
 }
 
 impl Attempt {

@@ -15,6 +15,7 @@ mod live;
 mod logged;
 mod logging;
 mod queueing;
+mod rations;
 mod recovery;
 mod server;
 mod startup;
@@ -64,6 +65,7 @@ struct Agent {
     logged: logged::Logged,
     logs: event_logs::EventLogs,
     backlog: queueing::Backlog,
+    rations: rations::Rations,
     pruning: Cell<finishing::Pruning>,
     events: broadcast::Sender<Rc<[Event]>>,
     outcomes: RefCell<BTreeMap<Outcome, u64>>,

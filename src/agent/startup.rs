@@ -190,6 +190,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
         logged: super::logged::Logged::open(&parts.runtime)?,
         logs: Default::default(),
         backlog: Default::default(),
+        rations: Default::default(),
         pruning: Default::default(),
         events: tokio::sync::broadcast::Sender::new(4096),
         outcomes: Default::default(),

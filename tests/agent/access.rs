@@ -172,3 +172,22 @@ fn system_accounts_may_submit_only_when_named() {
     }
     node.jobpen_as(ANN, "submit true").exits(1).says("JOBPEN_SUBMIT_USERS");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_cannot_fill_the_spools_disk_and_can_always_thaw_and_stop_their_job() {
+    let node = Node::new("");
+    for user in [ANN, BOB] {
+        node.reaches(&node.submit_as(user, "sleep 300"), "running");
+    }
+    let flood = || node.spawn_as(ANN, "yes 1 | head -n 320 | xargs -P 16 -n 20 jobpen suspend");
+    flood().finish().says("too often");
+    let size = || node.spool("1").metadata().unwrap().len();
+    let before = size();
+    flood().finish().says("too often");
+    assert!(size() - before < before / 4);
+    node.jobpen_as(BOB, "suspend $(yes 2 | head -n 30)").exits(0);
+    for deed in ["continue", "vacate", "kill"] {
+        node.jobpen_as(ANN, &format!("{deed} 1")).exits(0);
+    }
+}

@@ -1,0 +1,49 @@
+//! A limit on what users do to their jobs. Each deed adds to a spool, on a disk that all share.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::access::Caller;
+use super::{Agent, Answer, refuse};
+use crate::clock;
+use crate::job::{Deed, Holder, JobId, Moment, Phase, Span};
+
+/// Each attempt takes this many deeds before they count against its user.
+const FREE_DEEDS: u32 = 20;
+const ONE_EVERY: Span = Span::from_secs(1);
+/// How far a user may run ahead of that rate.
+const BURST: Span = Span::from_secs(200);
+
+/// For each user, when their deeds so far will have been paid off.
+#[derive(Default)]
+pub struct Rations(RefCell<HashMap<u32, Moment>>);
+
+impl Agent {
+    /// A deed that thaws or stops a job is never refused.
+    pub(super) fn ration(&self, caller: Caller, id: JobId, deed: Deed) -> Answer<()> {
+        let counts = self.with_attempt(id, |attempt| {
+            attempt.deeds = attempt.deeds.saturating_add(1);
+            let life = attempt.state.as_ref().map(|state| &state.life);
+            let is_needed = life.is_none_or(|life| match deed {
+                Deed::Continue => life.holds().contains(&Holder::Operator),
+                Deed::Vacate => life.phase() < Phase::Vacating,
+                Deed::Kill => life.phase() < Phase::Killing,
+                Deed::Suspend { .. } | Deed::Signal(_) => false,
+            });
+            attempt.deeds > FREE_DEEDS && !is_needed
+        });
+        if counts != Some(true) || caller.is_privileged() {
+            return Ok(());
+        }
+        let (mut debts, now) = (self.rations.0.borrow_mut(), clock::now());
+        let paid_by = debts.entry(caller.uid).or_insert(now);
+        if *paid_by - now >= BURST {
+            refuse!(
+                LimitExceeded,
+                "you have acted on your jobs too often, and may now do so once every {ONE_EVERY}"
+            );
+        }
+        *paid_by = now.max(*paid_by) + ONE_EVERY;
+        Ok(())
+    }
+}
