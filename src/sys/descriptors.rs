@@ -89,8 +89,8 @@ pub fn receive(socket: BorrowedFd) -> nix::Result<Option<OwnedFd>> {
     let flags = MsgFlags::MSG_CMSG_CLOEXEC;
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
     Ok(message.cmsgs()?.find_map(|control| match control {
-        // SAFETY: the kernel has just made this descriptor for us.
         ControlMessageOwned::ScmRights(fds) => {
+            // SAFETY: the kernel has just made this descriptor for us.
             fds.first().map(|fd| unsafe { OwnedFd::from_raw_fd(*fd) })
         }
         _ => None,
