@@ -137,7 +137,9 @@ class SystemTest(unittest.TestCase):
     def submit(self, options: str, command: str | list[str], user: str = "owner") -> Job:
         output = self.scratch(user)
         words = shlex.split(command) if isinstance(command, str) else command
-        argv = ["jobpen", "submit", "--output", output, *shlex.split(options), "--", *words]
+        if "--output" not in options:
+            options += f" --output {output}"
+        argv = ["jobpen", "submit", *shlex.split(options), "--", *words]
         return Job(self.vm, self.vm.run(argv, user).out.strip(), user, output)
 
     def run_job(self, options: str, script: str, status: int) -> tuple[Record, Result]:

@@ -8,7 +8,7 @@ from harness import CONFIGURATION_FILE, MIB, SLICE, SystemTest, checkpointer, un
 
 class Scopes(SystemTest):
     def test_each_job_has_its_scope(self):
-        jobs = [self.submit("--ladder USR1:10m,TERM:5m", checkpointer(0)) for _ in range(2)]
+        jobs = [self.submit("--ladder USR1:4m,TERM:3m", checkpointer(0)) for _ in range(2)]
         for job in jobs:
             record = job.said("ready").show()
             self.assertFields(record, cgroup=job.cgroup, phase="running", owner="owner")
@@ -31,7 +31,7 @@ class Scopes(SystemTest):
         self.assertFields(found, **expected)
         self.assertIn("jobpen.service", found["Before"].split())
         self.assertLessEqual({"remote-fs.target", "network.target"}, set(found["After"].split()))
-        self.assertRegex(found["TimeoutStopUSec"], r"^(1[5-9]|[2-5]\d)min|^\d+h")
+        self.assertRegex(found["TimeoutStopUSec"], "^[78]min")
 
     def test_a_job_gets_nothing_from_the_unit(self):
         script = "cat /proc/self/oom_score_adj; id -Gn; ls /proc/$$/fd; env; cat /proc/self/status"

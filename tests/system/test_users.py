@@ -35,9 +35,8 @@ class Users(SystemTest):
         self.vm.write(target, "untouched\n", 0o600)
         self.vm.run(["ln", "-s", target, link], "owner")
         for option in ("--output", "--error", "--input"):
-            result = self.vm.run(["jobpen", "submit", option, link, "echo", "x"], "owner", None)
-            if result.status == 0:
-                self.vm.run(["jobpen", "wait", result.out.strip()], "owner", status=125)
+            record = self.submit(f"{option} {link}", "echo x").wait()
+            self.assertFields(record, outcome="not-started", start_failure__step=option[2:])
         self.assertEqual(self.vm.read(target), "untouched\n")
 
     def test_one_user_cannot_act_on_anothers_job(self):
