@@ -46,6 +46,7 @@ impl ScopePlan {
             pid: 0,
             stop_timeout: job.rules.grace() + job.rules.killing_timeout + SLACK,
             before_agent: matches!(job.id, JobId::Agent(_)),
+            cpu_weight: job.spec.limits.cpu_weight.or(job.spec.requested_limits().cpu_weight),
         })
     }
 

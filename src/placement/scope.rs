@@ -47,6 +47,8 @@ pub struct ScopeRequest {
     pub stop_timeout: Span,
     /// Whether a shutdown stops `jobpen.service` first, which then vacates the job itself.
     pub before_agent: bool,
+    /// A weight counts only among siblings, so this limit alone belongs on the scope itself.
+    pub cpu_weight: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -233,6 +235,7 @@ impl ScopeRequest {
         if self.before_agent {
             properties.push(("Before", vec!["jobpen.service"].into()));
         }
+        properties.extend(self.cpu_weight.map(|weight| ("CPUWeight", u64::from(weight).into())));
         properties.push(("OOMPolicy", "continue".into()));
         properties
     }
@@ -257,7 +260,14 @@ mod tests {
 
     fn request(name: &str) -> ScopeRequest {
         let (name, description) = (name.to_owned(), String::new());
-        ScopeRequest { name, description, pid: 0, stop_timeout: Span::ZERO, before_agent: false }
+        ScopeRequest {
+            name,
+            description,
+            pid: 0,
+            stop_timeout: Span::ZERO,
+            before_agent: false,
+            cpu_weight: None,
+        }
     }
 
     #[test]
