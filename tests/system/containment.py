@@ -24,6 +24,8 @@ class Containment(SystemTest):
 
         paths = {"JOBPEN_TEST_BINARY": "/opt/jobpen", "JOBPEN_TEST_PROGRAMS": "/opt/programs"}
         for name in TARGETS:
-            result = self.vm.start([f"/opt/{name}", "--test-threads=1"], **paths).wait(None, 3600)
+            # The guest has neither MPI nor valgrind.
+            command = [f"/opt/{name}", "--test-threads=1", "--skip=tools::"]
+            result = self.vm.start(command, **paths).wait(None, 3600)
             print(self.vm.read("/proc/version"), result.out, result.err, flush=True)
             self.assertEqual(result.status, 0)
