@@ -171,6 +171,7 @@ pub fn start(launch: Launch, manner: &Manner, post: Post) -> Result<Parting> {
         limits: Default::default(),
         oom_counts: Default::default(),
         private_tmp: None,
+        seq: launch.seq,
     };
     let mut pen = None;
     let prepared = prepare(&launch, &mut header, &mut pen);

@@ -46,6 +46,9 @@ pub struct Header {
     pub limits: BTreeMap<String, Limit>,
     pub oom_counts: OomCounts,
     pub private_tmp: Option<PrivateTmp>,
+    /// How many events the job had before this attempt's first.
+    #[serde(default)]
+    pub seq: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

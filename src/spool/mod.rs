@@ -128,8 +128,9 @@ pub fn replay(mut text: impl BufRead) -> Result<Option<Replay>> {
     if version > VERSION {
         fail!("it has format {version}, from a newer jobpen; use that release");
     }
-    let header = serde_json::from_slice(&line).context(damaged)?;
-    let mut replay = Replay { header, events: Vec::new(), state: State::default() };
+    let header: Header = serde_json::from_slice(&line).context(damaged)?;
+    let state = State { seq: header.seq, ..State::default() };
+    let mut replay = Replay { header, events: Vec::new(), state };
     for line in text.split(b'\n') {
         // A line is torn if the disk was full or its keeper was killed; the next makes up for it.
         if let Ok(entry) = serde_json::from_slice(&line.context(|| "an entry is unreadable")?) {

@@ -126,3 +126,18 @@ fn a_dead_nursery_is_replaced_and_no_job_notices() {
     assert_eq!(crate::submit_files::await_log(&node, "log", 3), "000 001 005");
     assert_eq!(node.story(&id), "submitted started");
 }
+
+#[test]
+fn a_keeper_that_dies_before_its_first_entry_is_replaced_and_the_events_say_so() {
+    let mut node = Node::new("");
+    let id = node.launch(STUBBORN);
+    let keeper = node.show(&id)["keeper_pid"].clone();
+    node.stop(libc::SIGKILL);
+    kill(pid(&keeper), libc::SIGKILL);
+    await_death(&keeper);
+    node.run(&format!("sed -i 1q {}", node.spool(&id).display())).exits(0);
+    node.start();
+    node.ok("kill 1");
+    node.assert_no_jobs();
+    assert_eq!(node.story(&id), "submitted warning started killing main-exited finished");
+}
