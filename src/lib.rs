@@ -11,6 +11,8 @@ mod config;
 mod dirs;
 mod error;
 mod event_log;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod history;
 mod job;
 mod keeper;

@@ -25,6 +25,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+#[cfg(fuzzing)]
+pub use self::why::{Why, notes};
 use crate::error::Result;
 use crate::job::{Deed, plain};
 use crate::keeper::nursery;

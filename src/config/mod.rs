@@ -66,7 +66,7 @@ impl Config {
     }
 
     /// Reads `text` as if it were the file `name`.
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub fn parse(name: &str, text: impl AsRef<[u8]>, host: &Host) -> Result<Self, Diagnostic> {
         Self::read([Ok(Source::new(name, text.as_ref()))], host)
     }

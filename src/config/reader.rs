@@ -196,6 +196,9 @@ impl Reader {
         let beside = self.open.last().filter(|_| self.macros.dialect == Dialect::Configuration);
         let directory = beside.and_then(|file| file.lines.source().path().parent());
         let path = directory.unwrap_or(Path::new("")).join(name);
+        if cfg!(fuzzing) {
+            return Err(refuse(format!("a fuzzer may not read {}", path.display())));
+        }
         let source = match path.metadata() {
             Err(error) if optional && error.kind() == ErrorKind::NotFound => return Ok(()),
             // Opening a FIFO would wait for ever.
