@@ -1,0 +1,68 @@
+//! Unruly jobs, every command, and SIGKILL to every kind of process at once. Afterwards, each
+//! promise is checked against what the jobs themselves wrote down.
+//!
+//! | variable | meaning | default |
+//! |---|---|---|
+//! | `JOBPEN_CHAOS_SEED` | fixes what each actor does, though not how they interleave | random |
+//! | `JOBPEN_CHAOS_JOBS` | stop after this many jobs | no limit |
+//! | `JOBPEN_CHAOS_SECONDS` | stop after this long | 45, or no limit if the jobs are counted |
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod books;
+mod killer;
+mod operators;
+mod users;
+mod world;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use killer::Killer;
+use world::World;
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(format!("JOBPEN_CHAOS_{name}")).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("JOBPEN_CHAOS_{name} is not a whole number")))
+}
+
+#[test]
+#[ignore = "takes a minute; .ci/run runs it"]
+fn every_promise_holds_amid_chaos() {
+    let seed = setting("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000));
+    println!("JOBPEN_CHAOS_SEED={seed}");
+    let jobs = setting("JOBS");
+    let seconds = setting("SECONDS").or(jobs.is_none().then_some(45));
+    let world = World::new(jobs, seconds.map(Duration::from_secs));
+    let mut killer = Killer::new(&world);
+    let descriptors = killer.idle_descriptors();
+
+    let mut rng = Rng::with_seed(seed);
+    let actors: [(usize, fn(&World, &mut Rng)); 5] = [
+        (4, users::submit),
+        (3, users::run),
+        (2, operators::act_on_a_job),
+        (1, operators::look),
+        (1, operators::change_the_node),
+    ];
+    std::thread::scope(|scope| {
+        for actor in actors.into_iter().flat_map(|(count, actor)| vec![actor; count]) {
+            let (world, mut rng) = (&world, rng.fork());
+            scope.spawn(move || world.repeat(|| actor(world, &mut rng)));
+        }
+        world.repeat(|| killer.strike(&mut rng));
+    });
+
+    // Every actor has undone its own holds, and every job has a time limit.
+    support::wait_until("every job to end", || world.records("").is_empty());
+    let faults = books::audit(&world);
+    support::wait_until("the agent to close what it opened", || {
+        killer.idle_descriptors() <= descriptors
+    });
+    world.assert_nothing_is_left();
+    killer.shut_down();
+    println!("{}", world.figures());
+    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n\n"));
+}
