@@ -252,6 +252,9 @@ impl Tending {
             sleep(KEEPER_IS_NEAR).await;
             return Ok(Found::Nothing);
         }
+        if !has_header {
+            self.agent.clear_false_start(self.id);
+        }
         match (damage, has_header, &self.rules) {
             (Some(error), ..) => {
                 Ok(Found::End(End::Lost(format!("its keeper is dead, and {error}"))))

@@ -9,6 +9,20 @@ use crate::placement::Placement;
 use crate::spool::Job;
 
 impl Agent {
+    fn place(&self) -> Place {
+        match &self.placement {
+            Placement::Nested(parent) => Place::Nested(parent.cgroup().path().into()),
+            Placement::Scope(_) => Place::Scope,
+        }
+    }
+
+    /// For a job whose keeper died before it wrote the spool's header.
+    pub(super) fn clear_false_start(&self, id: JobId) {
+        if let Err(error) = self.place().clear(id) {
+            tracing::warn!(job_id = %id, "job {id}: {error}");
+        }
+    }
+
     pub(super) fn launch_of(
         &self,
         id: JobId,
@@ -31,10 +45,7 @@ impl Agent {
             ..default_limits
         };
         let launch = Launch {
-            place: match &self.placement {
-                Placement::Nested(parent) => Place::Nested(parent.cgroup().path().into()),
-                Placement::Scope(_) => Place::Scope,
-            },
+            place: self.place(),
             identity: ticket.identity.clone(),
             default_limits,
             temporary: if spec.private_tmp {

@@ -84,7 +84,10 @@ impl Agent {
         for (id, attempt) in self.spools.attempts()?.into_iter().rev() {
             self.last_id.set(self.last_id.get().max(id.number()));
             let spool = self.spools.spool(id, attempt);
-            let Trace::Started(replay) = Self::settled_trace(&spool).await? else { continue };
+            let Trace::Started(replay) = Self::settled_trace(&spool).await? else {
+                self.clear_false_start(id);
+                continue;
+            };
             let is_over = replay.as_ref().is_none_or(|replay| replay.state.is_finished());
             let row = match (rows.remove(&id), &replay) {
                 (Some(row), _) if row.ticket.attempt == attempt => Some(row),

@@ -23,6 +23,25 @@ pub enum Place {
     Scope,
 }
 
+impl Place {
+    /// Removes the empty cgroup of a keeper that died before its spool said where that was.
+    pub fn clear(&self, id: JobId) -> Result<()> {
+        let Self::Nested(parent) = self else { return Ok(()) };
+        let path = parent.path().join(name(id));
+        match std::fs::remove_dir(&path) {
+            // One that is in use is another runtime directory's.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBUSY)) => {
+                Ok(())
+            }
+            removed => removed.context(|| format!("cannot remove {}", plain(path.display()))),
+        }
+    }
+}
+
+fn name(id: JobId) -> String {
+    format!("jobpen-{id}")
+}
+
 pub struct Pen {
     pub cgroup: Cgroup,
     pub events: Events,
@@ -78,7 +97,7 @@ fn nest(parent: &OsText, id: JobId) -> Result<Cgroup> {
     let what = || format!("cannot make a cgroup in {}", plain(parent));
     let parent = Cgroup::open(parent.path()).context(what)?;
     // Other users, and other runtime directories, count their jobs from 1 too.
-    let made = parent.create(&format!("jobpen-{id}")).or_else(|errno| match errno {
+    let made = parent.create(&name(id)).or_else(|errno| match errno {
         Errno::EEXIST => parent.create(&format!("jobpen-{id}-{}", getpid())),
         other => Err(other),
     });

@@ -141,3 +141,17 @@ fn a_keeper_that_dies_before_its_first_entry_is_replaced_and_the_events_say_so()
     node.assert_no_jobs();
     assert_eq!(node.story(&id), "submitted warning started killing main-exited finished");
 }
+
+#[test]
+fn a_keeper_that_dies_before_its_header_leaves_no_cgroup_and_its_job_still_runs() {
+    let mut node = Node::new("START = Open =?= true");
+    let id = node.submit("echo ran");
+    node.stop(libc::SIGKILL);
+    node.jobs.create("jobpen-1");
+    std::fs::write(node.spool(&id), r#"{"version":1,"jo"#).unwrap();
+    node.start();
+    node.ok("node set Open=true");
+    node.ok("wait 1");
+    assert_eq!(node.output(&id), "ran\n");
+    node.assert_no_jobs();
+}
