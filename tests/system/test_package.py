@@ -34,7 +34,7 @@ class Package(SystemTest):
         self.assertEqual(self.systemctl("is-active jobpen jobpen.socket").split(), ["active"] * 2)
         self.assertEqual(self.systemctl("is-enabled jobpen jobpen.socket").split(), ["enabled"] * 2)
         self.assertEqual([file for file in FILES if not self.vm.glob(file)], [])
-        complete = f". {FILES[3]}; COMP_WORDS=(jobpen va) COMP_CWORD=1 _jobpen jobpen va jobpen"
+        complete = f". {FILES[3]}; COMP_WORDS=(jobpen va); COMP_CWORD=1 _jobpen jobpen va jobpen"
         offered = self.vm.run(["bash", "-c", complete + "; echo ${COMPREPLY[@]}"]).out
         self.assertEqual(offered, "vacate\n")
         self.vm.run("jobpen policy check")
