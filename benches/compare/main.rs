@@ -1,0 +1,37 @@
+//! jobpen beside its peers and the kernel's floor: `cargo bench [-- NAME...]`.
+//!
+//! Whatever is compared runs in turns, so that a machine that speeds up or slows down moves both.
+
+mod agent;
+mod commands;
+mod rig;
+mod scale;
+mod speed;
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+
+const BENCHMARKS: [(&str, fn()); 8] = [
+    ("start", speed::start),
+    ("rate", speed::rate),
+    ("watching", speed::watching),
+    ("freeze", commands::freeze_and_kill),
+    ("policy", commands::policy),
+    ("history", commands::history),
+    ("running", scale::running),
+    ("pending", scale::pending),
+];
+
+fn main() {
+    let names: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let known = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!("there is no benchmark '{unknown}'; there are {}", known.join(", "));
+        std::process::exit(2);
+    }
+    for (name, benchmark) in BENCHMARKS {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("{name}");
+            benchmark();
+        }
+    }
+}
