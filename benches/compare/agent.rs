@@ -19,8 +19,11 @@ impl<'a> Agent<'a> {
         std::fs::write(sandbox.config(), configuration).unwrap();
         let log = std::fs::File::create(sandbox.path("agent.log")).unwrap();
         let mut command = sandbox.command(sandbox.user);
-        let process = command.args(["jobpen", "agent"]).stdin(Stdio::null()).stderr(log).spawn().unwrap();
-        let socket = wait_for("the agent", || UnixStream::connect(sandbox.runtime().join("agent.sock")).ok());
+        let process =
+            command.args(["jobpen", "agent"]).stdin(Stdio::null()).stderr(log).spawn().unwrap();
+        let socket = wait_for("the agent", || {
+            UnixStream::connect(sandbox.runtime().join("agent.sock")).ok()
+        });
         Self { sandbox, process, socket: BufReader::new(socket) }
     }
 

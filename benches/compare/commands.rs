@@ -18,8 +18,12 @@ pub fn freeze_and_kill() {
         let [suspend, kill] = medians(5, || {
             let mut storm = || {
                 let unruly = sandbox.path("../bin/unruly");
-                let job = agent.submit_to("out", &[unruly.to_str().unwrap(), "storm", "bench", "30", "999"], 1).remove(0);
-                wait_until("it is ready", || std::fs::read(sandbox.path("out")).is_ok_and(|out| out == b"ready\n"));
+                let job = agent
+                    .submit_to("out", &[unruly.to_str().unwrap(), "storm", "bench", "30", "999"], 1)
+                    .remove(0);
+                wait_until("it is ready", || {
+                    std::fs::read(sandbox.path("out")).is_ok_and(|out| out == b"ready\n")
+                });
                 std::fs::remove_file(sandbox.path("out")).unwrap();
                 job
             };
@@ -30,10 +34,27 @@ pub fn freeze_and_kill() {
             std::thread::sleep(std::time::Duration::from_millis(100));
             [suspend, millis(|| assert_eq!(agent.on("Kill", &job)["phase"], "finished"))]
         });
-        [floor["freeze_1000"].as_f64().unwrap(), floor["kill_1000"].as_f64().unwrap(), suspend, kill]
+        [
+            floor["freeze_1000"].as_f64().unwrap(),
+            floor["kill_1000"].as_f64().unwrap(),
+            suspend,
+            kill,
+        ]
     });
-    compare("suspend of 1,000 processes", suspend, "ms", ("the floor", freeze_floor), Target::AtMost(1.5));
-    compare("kill of 1,000 processes, reaped and stored", kill, "ms", ("the floor", kill_floor), Target::AtMost(1.5));
+    compare(
+        "suspend of 1,000 processes",
+        suspend,
+        "ms",
+        ("the floor", freeze_floor),
+        Target::AtMost(1.5),
+    );
+    compare(
+        "kill of 1,000 processes, reaped and stored",
+        kill,
+        "ms",
+        ("the floor", kill_floor),
+        Target::AtMost(1.5),
+    );
 }
 
 pub fn policy() {
@@ -41,7 +62,8 @@ pub fn policy() {
     sandbox.write("scenario", "node --cpus 1000 --memory 4T\n0 submit j --count 1000\n5m end\n");
     let desktop = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/desktop.conf");
     let arguments = ["policy", "simulate", "--stats", "--json", "--config", desktop, "scenario"];
-    let played: Value = serde_json::from_str(&rig::output(&mut direct(&sandbox, jobpen(), &arguments))).unwrap();
+    let played: Value =
+        serde_json::from_str(&rig::output(&mut direct(&sandbox, jobpen(), &arguments))).unwrap();
     assert_eq!(played["stats"]["jobs"], 1000);
     let pass = played["stats"]["median_ms"].as_f64().unwrap();
     report("a pass of examples/desktop.conf over 1,000 jobs", pass, "ms", Target::AtMost(10.0));

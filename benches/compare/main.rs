@@ -22,7 +22,8 @@ const BENCHMARKS: [(&str, fn()); 8] = [
 ];
 
 fn main() {
-    let names: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let known = BENCHMARKS.map(|(name, _)| name);
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         eprintln!("there is no benchmark '{unknown}'; there are {}", known.join(", "));

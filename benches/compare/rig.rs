@@ -7,7 +7,8 @@ use std::time::Instant;
 use crate::support::Sandbox;
 
 pub fn jobpen() -> PathBuf {
-    std::env::var_os("JOBPEN_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_jobpen").into(), PathBuf::from)
+    std::env::var_os("JOBPEN_TEST_BINARY")
+        .map_or(env!("CARGO_BIN_EXE_jobpen").into(), PathBuf::from)
 }
 
 /// Runs `program` itself, with nothing of the sandbox's in between to be timed with it.
@@ -86,5 +87,8 @@ pub fn report(what: &str, value: f64, unit: &str, target: Target) {
 pub fn compare(what: &str, value: f64, unit: &str, (peer, theirs): (&str, f64), target: Target) {
     let (ours, ratio) = (amount(value, unit), value / theirs);
     let beside = format!("{ratio:.2}x {peer} ({})", amount(theirs, unit));
-    println!("{}", format!("  {what:<52}{ours:>13}  {beside:<42}{}", verdict(ratio, target, "x")).trim_end());
+    println!(
+        "{}",
+        format!("  {what:<52}{ours:>13}  {beside:<42}{}", verdict(ratio, target, "x")).trim_end()
+    );
 }

@@ -16,7 +16,8 @@ fn pss_kb(pid: i32) -> f64 {
 
 /// The nanoseconds that the threads of `pids` have run, and how often they have woken.
 fn activity(pids: &[i32]) -> [f64; 2] {
-    let threads = pids.iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task")).unwrap());
+    let threads =
+        pids.iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task")).unwrap());
     threads.fold([0.0; 2], |[ran, woke], thread| {
         let stat = std::fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
         let figures: Vec<f64> = stat.split_whitespace().map(|n| n.parse().unwrap()).collect();
@@ -28,7 +29,12 @@ fn list_millis(sandbox: &Sandbox) -> f64 {
     medians(5, || [millis(|| succeed(&mut direct(sandbox, jobpen(), &["list"])))])[0]
 }
 
-fn report_growth<const N: usize>(jobs: &str, what: [(&str, &str); N], few: [f64; N], many: [f64; N]) {
+fn report_growth<const N: usize>(
+    jobs: &str,
+    what: [(&str, &str); N],
+    few: [f64; N],
+    many: [f64; N],
+) {
     for (index, (what, unit)) in what.into_iter().enumerate() {
         let tenth = ("a tenth of them", few[index]);
         compare(&format!("{what}, {jobs}"), many[index], unit, tenth, Target::None);
@@ -45,9 +51,19 @@ pub fn running() {
             agent.await_running(&jobs);
         });
         let records = agent.call("List", json!({}));
-        let keepers: Vec<i32> = records["jobs"].as_array().unwrap().iter().map(|job| support::pid(&job["keeper_pid"])).collect();
+        let keepers: Vec<i32> = records["jobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|job| support::pid(&job["keeper_pid"]))
+            .collect();
         let each = keepers.iter().copied().map(pss_kb).sum::<f64>() / count as f64;
-        report(&format!("a keeper's memory (Pss), {count} jobs"), each, "kB", Target::AtMost(512.0));
+        report(
+            &format!("a keeper's memory (Pss), {count} jobs"),
+            each,
+            "kB",
+            Target::AtMost(512.0),
+        );
         if count == 1000 {
             idle(agent.pid(), &keepers);
         }
@@ -55,7 +71,8 @@ pub fn running() {
         let kill = millis(|| succeed(&mut direct(&sandbox, jobpen(), &["kill", "--all"])));
         [start, list, kill, memory]
     });
-    let what = [("start", "ms"), ("list", "ms"), ("kill --all", "ms"), ("the agent's memory", "kB")];
+    let what =
+        [("start", "ms"), ("list", "ms"), ("kill --all", "ms"), ("the agent's memory", "kB")];
     report_growth("1,000 running jobs", what, few, many);
 }
 
@@ -69,7 +86,12 @@ fn idle(agent: i32, keepers: &[i32]) {
     let share = (after[0][0] - before[0][0]) / WINDOW.as_nanos() as f64 * 100.0;
     report("an idle agent with 1,000 jobs, of a core", share, "%", Target::AtMost(0.1));
     report("its wake-ups in 10 s", after[0][1] - before[0][1], "times", Target::None);
-    report("its keepers' wake-ups in 10 s", after[1][1] - before[1][1], "times", Target::AtMost(0.0));
+    report(
+        "its keepers' wake-ups in 10 s",
+        after[1][1] - before[1][1],
+        "times",
+        Target::AtMost(0.0),
+    );
 }
 
 pub fn pending() {
@@ -86,6 +108,7 @@ pub fn pending() {
         });
         [submit, list, run, memory]
     });
-    let what = [("submit", "ms"), ("list", "ms"), ("run them all", "ms"), ("the agent's memory", "kB")];
+    let what =
+        [("submit", "ms"), ("list", "ms"), ("run them all", "ms"), ("the agent's memory", "kB")];
     report_growth("10,000 pending jobs", what, few, many);
 }

@@ -32,7 +32,8 @@ pub fn rate() {
             rate(took)
         };
         let [theirs, together, singly] = medians(3, || {
-            let spawned = millis(|| (0..JOBS).for_each(|_| assert!(bare.status().unwrap().success())));
+            let spawned =
+                millis(|| (0..JOBS).for_each(|_| assert!(bare.status().unwrap().success())));
             [rate(spawned), through(JOBS), through(1)]
         });
         for (how, ours) in [("one call", together), ("a call each", singly)] {
@@ -47,12 +48,15 @@ pub fn watching() {
     const ROUNDS: usize = 15;
     let (sandbox, forker) = (Sandbox::new(), rig::build("forker"));
     let forker = forker.to_str().unwrap();
-    for (kind, arguments) in [("fork and exec", &["500", "/bin/true"][..]), ("bare fork", &["2000"])] {
+    for (kind, arguments) in
+        [("fork and exec", &["500", "/bin/true"][..]), ("bare fork", &["2000"])]
+    {
         let job = [&[forker], arguments].concat();
         let millis = |text: String| text.trim().parse::<f64>().unwrap() / 1e3;
         let alone = || millis(rig::output(&mut direct(&sandbox, forker, arguments)));
         let in_run = |others: usize| {
-            let sleeper = |_| direct(&sandbox, jobpen(), &["run", "-q", "sleep", "60"]).spawn().unwrap();
+            let sleeper =
+                |_| direct(&sandbox, jobpen(), &["run", "-q", "sleep", "60"]).spawn().unwrap();
             let sleepers: Vec<Child> = (0..others).map(sleeper).collect();
             wait_until("the others run", || sandbox.jobs.threads().len() == others);
             let took = millis(rig::output(direct(&sandbox, jobpen(), &["run"]).args(&job)));
@@ -68,9 +72,18 @@ pub fn watching() {
             agent.await_success(&ids);
             millis(sandbox.read("took"))
         };
-        let [alone, figures @ ..] = medians(ROUNDS, || [alone(), in_run(0), in_run(20), in_agent(100)]);
-        for (setting, ours) in ["run", "run, 20 other runs", "agent, 100 other jobs"].into_iter().zip(figures) {
-            compare(&format!("{kind} loop, {setting}"), ours, "ms", ("unwatched", alone), Target::AtMost(1.03));
+        let [alone, figures @ ..] =
+            medians(ROUNDS, || [alone(), in_run(0), in_run(20), in_agent(100)]);
+        for (setting, ours) in
+            ["run", "run, 20 other runs", "agent, 100 other jobs"].into_iter().zip(figures)
+        {
+            compare(
+                &format!("{kind} loop, {setting}"),
+                ours,
+                "ms",
+                ("unwatched", alone),
+                Target::AtMost(1.03),
+            );
         }
     }
 }
