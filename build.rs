@@ -1,6 +1,14 @@
+//! Every job pays for the start of `jobpen run`, and much of that is the dynamic loader's work.
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    // A position-independent program has some 30,000 pointers to fix at each start, which costs
-    // `jobpen run` more than making the cgroup does. Libraries, heap and stack are still randomised.
-    println!("cargo::rustc-link-arg-bins=-no-pie");
+    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|library| library == "gnu") {
+        // A position-independent program has some 30,000 pointers to fix at each start. The C
+        // library, the heap and the stack are still placed at random.
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+        // With the unwinder built in, libgcc_s need not be loaded.
+        println!(
+            "cargo::rustc-link-arg-bins=-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive"
+        );
+    }
 }

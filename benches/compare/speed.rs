@@ -10,9 +10,12 @@ pub fn start() {
     let sandbox = Sandbox::new();
     let mut ours = direct(&sandbox, jobpen(), &["run", "--", "/bin/true"]);
     let mut theirs = direct(&sandbox, "/usr/bin/timeout", &["10", "/bin/true"]);
+    let mut with_options = direct(&sandbox, jobpen(), &["run", "--time-limit", "10", "/bin/true"]);
     let time = |command: &mut Command| millis(|| assert!(command.status().unwrap().success()));
-    let [ours, theirs] = medians(2001, || [time(&mut ours), time(&mut theirs)]);
+    let [ours, with_options, theirs] =
+        medians(2001, || [time(&mut ours), time(&mut with_options), time(&mut theirs)]);
     compare("run -- /bin/true, nested", ours, "ms", ("timeout", theirs), Target::AtMost(1.5));
+    compare("the same with --time-limit 10", with_options, "ms", ("timeout", theirs), Target::None);
 }
 
 pub fn rate() {

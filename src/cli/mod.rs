@@ -122,7 +122,7 @@ pub fn main() -> ExitCode {
     };
     let command = match name {
         // Every job pays for what `run` does before it starts, so it skips the other commands.
-        Some("run") => run::Args::try_parse_from(&words[1..]).map(Command::Run),
+        Some("run") => run::Args::from_words(&words[1..]).map(Command::Run),
         _ => Command::try_parse_from(&words),
     };
     match command.map(Command::execute) {

@@ -1,5 +1,6 @@
 //! How a keeper comes by its job: by starting it, or from the spool of a keeper that died.
 
+use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 
@@ -41,7 +42,7 @@ pub struct Launch {
     pub temporary: OsText,
     /// How many events the job has had.
     pub seq: u64,
-    /// Whether the keeper's first peer watches for crashes.
+    /// Whether the agent watches for crashes. `run` says that later, in one byte.
     pub is_watched: bool,
 }
 
@@ -161,7 +162,7 @@ fn prepare(launch: &Launch, header: &mut Header, pen: &mut Option<Pen>) -> Resul
 }
 
 /// Starts a job, and keeps it to its end.
-pub fn start(launch: Launch, manner: &Manner, post: Post) -> Result<Parting> {
+pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Parting> {
     let mut header = Header {
         version: VERSION,
         job: launch.job.clone(),
@@ -178,6 +179,13 @@ pub fn start(launch: Launch, manner: &Manner, post: Post) -> Result<Parting> {
     // No process starts unless its spool says where: a keeper that dies can then be replaced.
     let noted = post.writer.append(&spool::line(&header));
     let noted = noted.context(|| format!("cannot write {}", post.spool));
+    let mut ready = prepared.and(noted);
+    if let (Manner::Transparent(_), Some(front)) = (manner, &mut post.first_peer) {
+        let mut is_watched = [0];
+        let heard = front.read_exact(&mut is_watched);
+        ready = ready.and(heard.context(|| "`jobpen run` was killed before the job started"));
+        launch.is_watched = is_watched == [1];
+    }
     let state = State {
         life: Lifecycle::new(clock::now()),
         seq: launch.seq,
@@ -192,10 +200,7 @@ pub fn start(launch: Launch, manner: &Manner, post: Post) -> Result<Parting> {
     keeper
         .peers
         .send(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
-    let spawned = prepared
-        .and(noted)
-        .and_then(|()| keeper.listen())
-        .and_then(|()| keeper.spawn(launch, manner));
+    let spawned = ready.and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(launch, manner));
     if let Err(error) = spawned {
         keeper.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));
         keeper.feed(Input::MainExited(None));

@@ -63,6 +63,11 @@ impl Keeper<'_> {
 
     fn clear_up(&mut self) {
         let emptied = clock::now();
+        // First, so that the watcher works on its answer while the cgroup is removed.
+        if let Some(watcher) = self.watcher {
+            self.publish();
+            self.peers.send(watcher, &Message::Drain);
+        }
         if let Some(pen) = &self.pen {
             pen.cgroup.measure(&mut self.journal.state.usage);
             self.journal.state.usage.memory_bytes = None;
@@ -70,14 +75,11 @@ impl Keeper<'_> {
         if self.with_pen(|pen| pen.cgroup.remove()) == Some(false) {
             // Someone has just moved a process in, and now it is part of the job.
             self.facts.populated = true;
+            self.journal.state.coverage = Coverage::Partial;
             return self.expect_change();
         }
         self.pen = None;
         self.stop_reclaiming();
-        if let Some(watcher) = self.watcher {
-            self.publish();
-            self.peers.send(watcher, &Message::Drain);
-        }
         let removed = self.header.private_tmp.as_ref().map_or(Ok(()), private_tmp::remove);
         self.tolerate(removed);
         self.ending = Ending::Draining { emptied, until: clock::now() + WATCHER_PATIENCE };

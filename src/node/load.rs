@@ -113,7 +113,7 @@ struct Step {
 
 /// How much of an average is left after `time`.
 fn remaining(time: Span) -> f64 {
-    (-time.seconds() / TIME_CONSTANT.seconds()).exp()
+    libm::exp(-time.seconds() / TIME_CONSTANT.seconds())
 }
 
 impl Step {

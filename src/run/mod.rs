@@ -125,21 +125,18 @@ pub fn run(options: Options) -> Result<Record> {
 }
 
 fn launch_and_attend(
-    mut launch: Launch,
+    launch: Launch,
     bus: Option<Bus>,
     signals: Signals,
     shared: &mut Shared,
 ) -> Result<Record> {
     prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
-    // Without one, the record says that its coverage is partial, and `doctor` says why.
-    let mut watcher = Watcher::open().ok();
-    launch.is_watched = watcher.is_some();
     let request = bus.map(|bus| (bus, ScopePlan::new(&launch.job)));
     let (ours, mut theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
     let mut ours = Some(ours);
     let inheritance = signals.inheritance();
     let keeper = process::fork(|| {
-        drop((ours.take(), watcher.take()));
+        drop(ours.take());
         // Only a process in the terminal's session can put the job in the caller's group.
         shared.be_keeper(inheritance.group.is_some(), |spool, writer| {
             if bus.is_some() && !matches!(theirs.read(&mut [0]), Ok(1)) {
@@ -151,7 +148,6 @@ fn launch_and_attend(
     });
     let keeper = keeper.context(|| "cannot start the job's keeper")?;
     let Some(mut lifeline) = ours else { fail!("the lifeline is missing") };
-    watcher.iter_mut().for_each(|watcher| watcher.track((), keeper.as_raw()));
     if let Some((bus, request)) = request {
         let placed = scope::start_scope_blocking(bus, request.for_keeper(keeper))
             .or_else(|error| scope::start_scope_blocking(bus, request.second_try(keeper, error)?))
@@ -165,6 +161,12 @@ fn launch_and_attend(
             return Err(error);
         }
     }
+    // Meanwhile the keeper makes the cgroup. Without a watcher, the record says that its coverage
+    // is partial, and `doctor` says why.
+    let mut watcher = Watcher::open().ok();
+    watcher.iter_mut().for_each(|watcher| watcher.track((), keeper.as_raw()));
+    // A keeper that has died is dealt with below.
+    drop(lifeline.write_all(&[watcher.is_some().into()]));
     complain(keeper::release_streams());
     Front::new(keeper, lifeline, signals, watcher, shared).attend()
 }

@@ -59,6 +59,17 @@ impl AsFd for PidFd {
 
 /// A copy of this process would inherit the locks of other threads, and none to release them.
 fn require_one_thread() -> nix::Result<()> {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            static __libc_single_threaded: std::sync::atomic::AtomicU8;
+        }
+        // SAFETY: glibc defines this byte for programs to read, and clears it before a second
+        // thread starts.
+        if unsafe { &__libc_single_threaded }.load(std::sync::atomic::Ordering::Relaxed) != 0 {
+            return Ok(());
+        }
+    }
     // The directory has a link for each thread, and two more.
     match nix::sys::stat::stat("/proc/self/task")?.st_nlink {
         ..=3 => Ok(()),

@@ -15,14 +15,16 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const STATUS: &str = "echo $?";
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs =
+        std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.chain([Path::new(ROOT).join("README.md")]);
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
 /// Each command of a page, with the lines that follow it.
 fn commands(page: &str) -> Vec<(&str, Vec<&str>)> {
-    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("console\n"));
+    let blocks =
+        page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("console\n"));
     let mut commands: Vec<(&str, Vec<&str>)> = Vec::new();
     for line in blocks.flat_map(str::lines) {
         match line.strip_prefix("$ ") {
@@ -38,7 +40,11 @@ fn pattern(line: &str) -> Regex {
         let digits = Regex::new(r"\d+").unwrap().replace_all(&escape(text), r"\d+").into_owned();
         digits.split_whitespace().collect::<Vec<_>>().join(r"\s+")
     };
-    Regex::new(&format!(r"^\s*{}\s*$", line.split("...").map(general).collect::<Vec<_>>().join(".*"))).unwrap()
+    Regex::new(&format!(
+        r"^\s*{}\s*$",
+        line.split("...").map(general).collect::<Vec<_>>().join(".*")
+    ))
+    .unwrap()
 }
 
 fn play(path: &Path, commands: &[(&str, Vec<&str>)]) {
@@ -46,15 +52,23 @@ fn play(path: &Path, commands: &[(&str, Vec<&str>)]) {
     std::os::unix::fs::symlink(Path::new(ROOT).join("examples"), sandbox.path("examples")).unwrap();
     let agent = sandbox.spawn("exec jobpen agent 2>agent.log");
     wait_until("the agent listens", || sandbox.runtime().join("agent.sock").exists());
-    for (index, (command, expected)) in commands.iter().enumerate().filter(|(_, (command, _))| *command != STATUS) {
+    for (index, (command, expected)) in
+        commands.iter().enumerate().filter(|(_, (command, _))| *command != STATUS)
+    {
         let output = sandbox.run(&format!("exec 2>&1\n{command}\n{STATUS}")).out;
         let place = format!("{}: $ {command}\n{output}", path.display());
         let mut lines = output.lines();
-        let status = commands.get(index + 1).filter(|(next, _)| *next == STATUS).map_or("0", |(_, lines)| lines[0]);
+        let status = commands
+            .get(index + 1)
+            .filter(|(next, _)| *next == STATUS)
+            .map_or("0", |(_, lines)| lines[0]);
         assert_eq!(lines.next_back(), Some(status), "{place}");
         for line in expected.iter().filter(|line| !line.is_empty()) {
             let pattern = pattern(line);
-            assert!(lines.any(|actual| pattern.is_match(actual).unwrap()), "no line like '{line}' in {place}");
+            assert!(
+                lines.any(|actual| pattern.is_match(actual).unwrap()),
+                "no line like '{line}' in {place}"
+            );
         }
     }
     agent.signal(libc::SIGTERM);
@@ -78,14 +92,30 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
     let readme = &pages.last().unwrap().1;
     for (path, text) in &pages {
         let name = path.strip_prefix(ROOT).unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("({name})")), "the README lacks {name}");
+        assert!(
+            name == "README.md" || readme.contains(&format!("({name})")),
+            "the README lacks {name}"
+        );
         for found in link.captures_iter(text).map(Result::unwrap) {
-            let target = if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
+            let target =
+                if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
             assert!(target.exists(), "{name} links to {}", &found[0]);
             let Some(anchor) = found.get(2) else { continue };
-            let slug = |line: &str| Some(line.strip_prefix("## ").or(line.strip_prefix("### "))?.to_lowercase().replace('`', "").replace(' ', "-"));
+            let slug = |line: &str| {
+                Some(
+                    line.strip_prefix("## ")
+                        .or(line.strip_prefix("### "))?
+                        .to_lowercase()
+                        .replace('`', "")
+                        .replace(' ', "-"),
+                )
+            };
             let page = std::fs::read_to_string(target).unwrap();
-            assert!(page.lines().filter_map(slug).any(|slug| slug == anchor.as_str()), "{name} links to {}", &found[0]);
+            assert!(
+                page.lines().filter_map(slug).any(|slug| slug == anchor.as_str()),
+                "{name} links to {}",
+                &found[0]
+            );
         }
     }
 }
