@@ -15,7 +15,7 @@ use super::finishing::End;
 use super::keepers::Line;
 use super::live::{Attempt, Reply, Stage};
 use crate::error::{Error, Result, fail};
-use crate::history::{Claim, Write};
+use crate::history::Write;
 use crate::job::{JobId, Phase};
 use crate::keeper::Resumption;
 use crate::keeper::nursery::Assignment;
@@ -43,6 +43,8 @@ pub struct Tending {
     rules: Option<Rules>,
     /// Whether the main process comes to us when its keeper dies.
     is_ours: bool,
+    /// Whether the history has the attempt's claim.
+    is_claimed: bool,
     failures: u32,
 }
 
@@ -78,16 +80,19 @@ impl Agent {
             last_call: 0,
             rules,
             is_ours,
+            is_claimed: !is_ours,
             failures: 0,
         })
     }
 
     pub(super) fn start(self: &Rc<Self>, id: JobId, slot: u32, rules: Rules) {
-        self.with_job(id, |live| {
-            live.ticket.claim = Some(Claim { epoch: self.epoch.clone(), slot })
-        });
+        let is_claimed = self.claim(id, slot);
+        if is_claimed {
+            // For its slot's number, which a claim made ahead lacks.
+            self.store_lazily(id);
+        }
         if let Some(tending) = self.begin_attempt(id, Some(rules)) {
-            tokio::task::spawn_local(tending.run());
+            tokio::task::spawn_local(Tending { is_claimed, ..tending }.run());
         }
     }
 
@@ -159,13 +164,12 @@ impl Tending {
     }
 
     async fn reach_end(&mut self) -> (End, Option<Line>) {
-        let mut is_claimed = self.rules.is_none();
         loop {
             if let Some(end) = self.called_off() {
                 return (end, None);
             }
-            let found = match is_claimed {
-                false => self.claim().await.map(|()| Found::Nothing).inspect(|_| is_claimed = true),
+            let found = match self.is_claimed {
+                false => self.claim().await.map(|()| Found::Nothing),
                 true if self.spool.exists() || self.rules.is_none() => self.find_keeper().await,
                 true => self.launch().await,
             };
@@ -184,7 +188,7 @@ impl Tending {
             if self.failures.is_power_of_two() {
                 tracing::warn!(job_id = %self.id, "job {}: {error}; trying again", self.id);
             }
-            if is_claimed
+            if self.is_claimed
                 && self.rules.is_some()
                 && !self.spool.exists()
                 && self.failures >= MAX_FAILED_STARTS
@@ -198,7 +202,7 @@ impl Tending {
     async fn claim(&mut self) -> Result<()> {
         let row = self.agent.with_job(self.id, |live| live.row());
         self.agent.history.write(Write::Unfinished(row.into_iter().collect())).await?;
-        self.failures = 0;
+        (self.is_claimed, self.failures) = (true, 0);
         Ok(())
     }
 

@@ -176,7 +176,7 @@ impl Agent {
     /// For a change that the job's next write would carry anyway. The history logs a failure.
     pub(super) fn store_lazily(&self, id: JobId) {
         if let Some(write) = self.unfinished_row(id) {
-            drop(self.history.write(write));
+            self.history.write_soon(write);
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod access;
 mod attempt;
+mod claims;
 mod control;
 mod deciding;
 mod event_logs;
@@ -55,6 +56,7 @@ struct Agent {
     history: History,
     spools: AgentSpools,
     epoch: String,
+    claims: claims::Claims,
     placement: Placement,
     manager: Option<Manager>,
     /// Those that jobs can have.

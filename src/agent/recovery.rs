@@ -134,7 +134,11 @@ impl Agent {
             (Err(Error(why)), _) => {
                 End::CannotStart(Error(format!("this release refuses the job: {why}")))
             }
-            (Ok(job), _) => return self.tell(|scheduler, now| scheduler.enqueue(job, now)),
+            (Ok(job), claim) => {
+                // Left in the history, the claim would make the job lost at the next boot.
+                claim.inspect(|_| self.store_lazily(id));
+                return self.tell(|scheduler, now| scheduler.enqueue(job, now));
+            }
         };
         tokio::task::spawn_local(self.conclude(id, end));
     }

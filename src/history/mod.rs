@@ -10,6 +10,7 @@ mod tests;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,10 @@ use crate::keeper::Allowances;
 use crate::users::Identity;
 
 pub use database::Database;
+
+const STOPPED: &str = "the history's thread has stopped";
+/// How long a write that nobody waits for may wait to share a flush.
+const COMPANY: Duration = Duration::from_millis(10);
 
 /// A job that has not finished.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -88,7 +93,8 @@ pub enum Write {
 }
 
 enum Task {
-    Write(Write, oneshot::Sender<Result<()>>),
+    /// With nobody to tell of the result, it may wait for another's flush.
+    Write(Write, Option<oneshot::Sender<Result<()>>>),
     Read(Box<dyn FnOnce(&mut Database) + Send>),
 }
 
@@ -106,7 +112,14 @@ impl History {
     /// Queues the write at once, in order with others. The result comes when it is on the disk.
     pub fn write(&self, write: Write) -> impl Future<Output = Result<()>> + use<> {
         let (done, result) = oneshot::channel();
-        self.submit(Task::Write(write, done), result)
+        self.submit(Task::Write(write, Some(done)), result)
+    }
+
+    /// Like [`Self::write`], for one that nobody waits for. A failure is logged.
+    pub fn write_soon(&self, write: Write) {
+        if self.0.send(Task::Write(write, None)).is_err() {
+            tracing::warn!("{STOPPED}");
+        }
     }
 
     /// Sees every write that was queued before it.
@@ -138,9 +151,7 @@ impl History {
     ) -> impl Future<Output = Result<T>> + use<T> {
         // If the thread has gone, this drops the task, which the result then shows.
         drop(self.0.send(task));
-        async {
-            result.await.unwrap_or_else(|_| Err(Error("the history's thread has stopped".into())))
-        }
+        async { result.await.unwrap_or_else(|_| Err(Error(STOPPED.into()))) }
     }
 }
 
@@ -159,7 +170,14 @@ fn serve(mut database: Database, queue: &Receiver<Task>) {
             },
         };
         let (mut writes, mut waiting) = (Vec::new(), Vec::new());
-        for task in first.into_iter().chain(queue.try_iter()) {
+        let mut tasks = Vec::from_iter(first);
+        let by = Instant::now() + COMPANY;
+        while matches!(tasks.last(), Some(Task::Write(_, None)))
+            && let Ok(task) = queue.recv_timeout(by.saturating_duration_since(Instant::now()))
+        {
+            tasks.push(task);
+        }
+        for task in tasks.into_iter().chain(queue.try_iter()) {
             match task {
                 Task::Write(write, done) => {
                     writes.push(write);
@@ -177,7 +195,11 @@ fn serve(mut database: Database, queue: &Receiver<Task>) {
         };
         database.scrub_if_due();
         for (done, result) in waiting.into_iter().zip(results) {
-            if let Err(Err(unheard)) = done.send(result) {
+            let unheard = match done {
+                Some(done) => done.send(result).err(),
+                None => Some(result),
+            };
+            if let Some(Err(unheard)) = unheard {
                 tracing::warn!("{unheard}");
             }
         }

@@ -15,3 +15,12 @@ static NOTE_WHAT_WE_INHERITED: extern "C" fn() = {
     }
     note
 };
+
+/// SQLite's full-text search, which we never use, calls this. Left to the C library, it would make
+/// every `jobpen run` load libm.
+// SAFETY: this is the C function of that name, with its signature and its meaning.
+#[cfg(target_env = "gnu")]
+#[unsafe(no_mangle)]
+extern "C" fn log(number: f64) -> f64 {
+    libm::log(number)
+}
