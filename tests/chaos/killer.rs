@@ -128,6 +128,7 @@ impl<'a> Killer<'a> {
         nap(rng, 100);
         if rng.u8(..4) == 0 {
             // This one dies while it takes over.
+            self.configure("NUM_CPUS = 12");
             let brief = self.world.sandbox.spawn("exec jobpen agent");
             nap(rng, 60);
             brief.signal(libc::SIGKILL);

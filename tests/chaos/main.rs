@@ -23,6 +23,8 @@ use fastrand::Rng;
 use killer::Killer;
 use world::World;
 
+type Actor = fn(&World, &mut Rng);
+
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(format!("JOBPEN_CHAOS_{name}")).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("JOBPEN_CHAOS_{name} is not a whole number")))
@@ -40,7 +42,7 @@ fn every_promise_holds_amid_chaos() {
     let descriptors = killer.idle_descriptors();
 
     let mut rng = Rng::with_seed(seed);
-    let actors: [(usize, fn(&World, &mut Rng)); 5] = [
+    let actors: [(usize, Actor); 5] = [
         (4, users::submit),
         (3, users::run),
         (2, operators::act_on_a_job),
