@@ -108,10 +108,10 @@ impl Agent {
     fn tenants(&self) -> Vec<Tenant> {
         let jobs = self.jobs.borrow();
         let started = jobs.iter().filter_map(|(id, live)| match &live.stage {
-            Stage::Started(attempt) => Some((*id, attempt)),
+            Stage::Started(attempt) => Some((*id, &**attempt)),
             Stage::Pending | Stage::Finished { .. } => None,
         });
-        let tenant = |(id, attempt): (JobId, &Box<super::live::Attempt>)| Tenant {
+        let tenant = |(id, attempt): (JobId, &super::live::Attempt)| Tenant {
             id,
             cgroup: attempt
                 .header

@@ -259,7 +259,10 @@ impl Connection {
         events.sort_by_key(|event| (event.time, event.job, event.seq));
         events.dedup();
         self.reply("events", &events[events.len().saturating_sub(NEWEST)..], follow).await?;
-        while follow {
+        if !follow {
+            return Ok(());
+        }
+        loop {
             match self.patiently(news.recv()).await? {
                 Ok(events) => self.reply("events", &*events, true).await?,
                 Err(RecvError::Closed) => return Err(Stop::HungUp),
@@ -269,6 +272,5 @@ impl Connection {
                 }
             }
         }
-        Ok(())
     }
 }
