@@ -18,6 +18,7 @@ mod logging;
 mod queueing;
 mod rations;
 mod recovery;
+mod reserve;
 mod server;
 mod startup;
 mod stopping;

@@ -202,6 +202,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
     let listener = parts.activated.map_or_else(|| bind(&socket), Ok)?;
     agent.recover().await?;
     agent.prune();
+    agent.keep_memory_back().await;
     spawn_local(agent.clone().watch_for_crashes());
     spawn_local(agent.clone().keep_deciding());
     spawn_local(pet_watchdog());

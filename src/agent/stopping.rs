@@ -213,6 +213,7 @@ impl Agent {
                 findings.iter().for_each(|finding| tracing::warn!("{finding}"));
                 self.tell(|scheduler, _| scheduler.reload(policy));
                 self.prune();
+                self.keep_memory_back().await;
                 tracing::info!("reloaded the configuration");
             }
             Err(error) => {

@@ -144,7 +144,7 @@ fn crash_check() -> Check {
         Err(why) => limited(
             "crashes",
             format!("unseen beneath wrappers ({why})"),
-            "run outside containers, as root or on Linux 6.6 or later",
+            "run as root outside containers, or submit to the system's agent",
         ),
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use zbus::{OwnedObjectPath, Variant};
 
 use crate::error::{Context, Error, Result};
-use crate::job::{Span, plain};
+use crate::job::{Size, Span, plain};
 use link::{Fault, Link};
 
 pub const SLICE: &str = "jobpen.slice";
@@ -112,6 +112,16 @@ impl Manager {
             Start::Done => Ok(()),
             Start::NameTaken => Err(ScopeError::NameTaken(unit)),
         }
+    }
+
+    /// Limits the memory of all jobs together until the next boot, or lifts that limit.
+    pub async fn limit_slice(&self, memory: Option<Size>) -> Result<()> {
+        let properties = [("MemoryMax", Variant::from(memory.map_or(u64::MAX, |size| size.0)))];
+        let limited = patiently(async {
+            let mut link = self.open().await?;
+            link.call("SetUnitProperties", &(SLICE, true, &properties[..])).await.map(drop)
+        });
+        limited.await.context(|| format!("cannot limit {SLICE}"))
     }
 
     /// Prefers the private socket, which spares a trip through the bus and works without one.

@@ -72,6 +72,14 @@ class Limits(SystemTest):
         self.assertFields(job.wait(), outcome="out-of-memory")
         self.assertIn(job.show()["out_of_memory"]["scope"], ("job", "parent"))
 
+    def test_reserved_memory_is_kept_from_all_jobs_together(self):
+        self.configure("MEMORY = 400\nRESERVED_MEMORY = 100")
+        job = self.submit("", "sleep 600")
+        until("the job has its scope", job.pids)
+        self.assertEqual(self.vm.read(f"{SLICE}/memory.max"), f"{300 * MIB}\n")
+        self.configure("")
+        until("the limit is lifted", lambda: self.vm.read(f"{SLICE}/memory.max") == "max\n")
+
     def test_a_nested_job_is_limited_too(self):
         # The front is alone in a delegated cgroup, which it has to leave to enable controllers.
         outer = "systemd-run --quiet --scope -p Delegate=yes"
