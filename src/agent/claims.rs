@@ -70,9 +70,9 @@ impl Agent {
             // After a failure, each of these jobs is claimed again when it starts.
             if stored.await.is_ok() && agent.claims.round.get() == round {
                 let mut ahead = agent.claims.ahead.borrow_mut();
-                ids.iter().for_each(|id| {
-                    drop(ahead.entry(*id).and_modify(|is_stored| *is_stored = true))
-                });
+                for id in ids {
+                    ahead.entry(id).and_modify(|is_stored| *is_stored = true);
+                }
             }
         });
         if !self.claims.is_timer_set.replace(true) {

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use nix::unistd::Pid;
 use tokio::sync::Mutex;
 
-use super::live::Stage;
+use super::live::{Attempt, Stage};
 use super::{Agent, aside};
 use crate::clock;
 use crate::error::Result;

@@ -9,7 +9,9 @@ impl Agent {
     /// Call this whenever the configuration has been read.
     pub(super) async fn keep_memory_back(&self) {
         if let Err(error) = self.limit_slice().await {
-            tracing::warn!("RESERVED_MEMORY bounds each job, but not all of them together: {error}");
+            tracing::warn!(
+                "RESERVED_MEMORY bounds each job, but not all of them together: {error}"
+            );
         }
     }
 
@@ -22,7 +24,9 @@ impl Agent {
             (None, None) => Ok(()),
             (None, Some(_)) => crate::error::fail!("set memory.max on the cgroup that holds them"),
             (Some(_), None) if !mark.exists() => Ok(()),
-            (Some(manager), None) => manager.limit_slice(None).await.and_then(|()| dirs::remove_file(&mark)),
+            (Some(manager), None) => {
+                manager.limit_slice(None).await.and_then(|()| dirs::remove_file(&mark))
+            }
             (Some(manager), Some(_)) => {
                 std::fs::write(&mark, "").context(|| "cannot write in the runtime directory")?;
                 manager.limit_slice(limit).await

@@ -270,12 +270,12 @@ fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_heard() {
 
 #[test]
 fn an_ordinary_user_gets_crashes_or_is_told_that_the_kernel_refuses() {
-    rerun(&[], "as_nobody", "");
+    rerun(&[], "inner_as_nobody", "");
 }
 
 #[test]
 #[ignore = "run as the user nobody by another test"]
-fn as_nobody() {
+fn inner_as_nobody() {
     match (Watcher::<u32>::open(), Socket::open(libc::NETLINK_CONNECTOR, 1)) {
         (Err(why), Err(Errno::EPERM)) => assert!(why.0.contains("root or CAP_NET_ADMIN"), "{why}"),
         (watcher, _) => {
@@ -308,14 +308,14 @@ fn without_taskstats_a_name_is_right_or_missing() {
 
 #[test]
 fn a_refusal_in_a_namespace_is_explained() {
-    rerun(&["unshare", "--pid", "--fork"], "is_refused", "pid or user namespace");
-    rerun(&["unshare", "--user"], "is_refused", "user namespace");
-    rerun(&["unshare", "--net"], "is_refused", "network namespace");
+    rerun(&["unshare", "--pid", "--fork"], "inner_is_refused", "pid or user namespace");
+    rerun(&["unshare", "--user"], "inner_is_refused", "user namespace");
+    rerun(&["unshare", "--net"], "inner_is_refused", "network namespace");
 }
 
 #[test]
 #[ignore = "run in namespaces by a_refusal_in_a_namespace_is_explained"]
-fn is_refused() {
+fn inner_is_refused() {
     let error = Watcher::<u32>::open().err().unwrap().to_string();
     assert!(error.contains(&std::env::var("JOBPEN_TEST_EXPECTED").unwrap()), "{error}");
 }

@@ -96,7 +96,7 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
             name == "README.md" || readme.contains(&format!("({name})")),
             "the README lacks {name}"
         );
-        for found in link.captures_iter(text).map(Result::unwrap) {
+        for found in link.captures_iter(text.as_str()).map(Result::unwrap) {
             let target =
                 if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
             assert!(target.exists(), "{name} links to {}", &found[0]);

@@ -28,6 +28,7 @@ fn assert_lines(text: &str, lines: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs promtool"]
 fn with_an_agent_the_queue_is_counted_and_has_no_series() {
     let sandbox = Sandbox::new();
     let agent = start_agent(&sandbox, 1);
@@ -59,6 +60,7 @@ fn with_an_agent_the_queue_is_counted_and_has_no_series() {
 }
 
 #[test]
+#[ignore = "needs promtool"]
 fn without_an_agent_what_is_unknown_is_left_out_and_labels_are_escaped() {
     let sandbox = Sandbox::new();
     assert_lines(&checked(&sandbox), &["jobpen_agent_up 0", r#"jobpen_jobs{phase="running"} 0"#]);

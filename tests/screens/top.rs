@@ -17,6 +17,7 @@ fn top_pid(sandbox: &Sandbox) -> i32 {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn keys_suspend_continue_vacate_and_kill() {
     let sandbox = Sandbox::new();
     let agent = start_agent(&sandbox, 1);
@@ -63,6 +64,7 @@ fn keys_suspend_continue_vacate_and_kill() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn the_selection_stays_with_its_job() {
     let sandbox = Sandbox::new();
     let fronts = ["r1", "r2", "r3"].map(|id| start_run(&sandbox, id, "-- sleep 600"));
@@ -92,6 +94,7 @@ fn the_selection_stays_with_its_job() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn a_thousand_jobs_scroll_at_any_size() {
     let sandbox = Sandbox::new();
     let agent = start_agent(&sandbox, 1000);
@@ -120,6 +123,7 @@ fn a_thousand_jobs_scroll_at_any_size() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn it_outlasts_an_agent_that_hangs_dies_and_returns() {
     let sandbox = Sandbox::new();
     let mut agent = start_agent(&sandbox, 2);
@@ -151,6 +155,7 @@ fn it_outlasts_an_agent_that_hangs_dies_and_returns() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn a_job_whose_front_and_keeper_die_is_cleaned_up() {
     let sandbox = Sandbox::new();
     let mut front = start_run(&sandbox, "r1", "-- sleep 600");
@@ -166,6 +171,7 @@ fn a_job_whose_front_and_keeper_die_is_cleaned_up() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn every_way_out_restores_the_terminal() {
     let sandbox = Sandbox::new();
     write_known_top(&sandbox);
@@ -203,6 +209,7 @@ fn every_way_out_restores_the_terminal() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn it_ends_with_its_terminal_even_when_it_ignores_the_hangup() {
     let sandbox = Sandbox::new();
     write_known_top(&sandbox);
@@ -213,6 +220,7 @@ fn it_ends_with_its_terminal_even_when_it_ignores_the_hangup() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
 fn a_users_text_stays_text() {
     let sandbox = Sandbox::new();
     sandbox.write("name", "\x1b]2;taken\x07\x1b[2J\n\u{202e}解析解析解析");
