@@ -16,7 +16,6 @@ use crate::history::{Finished, NodeState, Write};
 use crate::job::{Cause, Deed, Holder, JobId, Owner, Phase, Record, Stop, plain};
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
-use crate::policy::Needs;
 use crate::users;
 
 /// Longer than any wait of a keeper's own, but for reclaiming.
@@ -226,8 +225,7 @@ impl Agent {
     }
 
     pub(super) async fn node(&self) -> api::Node {
-        self.poll(Needs::ALL).await;
-        self.has_work.notify_one();
+        self.poll_everything().await;
         self.describe_node()
     }
 

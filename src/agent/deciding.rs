@@ -1,6 +1,6 @@
 //! Drives the scheduler: senses what it needs, and carries out what it decides.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -12,7 +12,7 @@ use super::live::{Attempt, Stage};
 use super::{Agent, aside};
 use crate::clock;
 use crate::error::Result;
-use crate::job::{EventKind, JobId, plain};
+use crate::job::{EventKind, JobId, Moment, Span, plain};
 use crate::keeper::protocol::Request;
 use crate::node::{Sensors, Tenant};
 use crate::policy::{Decision, Needs, Now, Readings};
@@ -23,6 +23,8 @@ pub struct Sensing {
     sensors: Mutex<Option<Sensors>>,
     /// What the log has already said of them.
     troubles: RefCell<BTreeSet<String>>,
+    /// When the scheduler's readings were taken, if every sensor was asked.
+    all_at: Cell<Option<Moment>>,
 }
 
 pub fn now() -> Now {
@@ -111,7 +113,7 @@ impl Agent {
             Stage::Started(attempt) => Some((*id, &**attempt)),
             Stage::Pending | Stage::Finished { .. } => None,
         });
-        let tenant = |(id, attempt): (JobId, &super::live::Attempt)| Tenant {
+        let tenant = |(id, attempt): (JobId, &Attempt)| Tenant {
             id,
             cgroup: attempt
                 .header
@@ -123,7 +125,7 @@ impl Agent {
     }
 
     /// Gives the scheduler fresh readings. What cannot be sensed is undefined to a policy.
-    pub(super) async fn poll(&self, needs: Needs) {
+    async fn poll(&self, needs: Needs) {
         let readings = match Needs::CLOCK.has(needs) {
             true => Ok(Readings::default()),
             false => self.sense(needs).await,
@@ -132,7 +134,16 @@ impl Agent {
             self.mention_once(error.0);
             Readings::default()
         });
+        self.sensing.all_at.set((needs == Needs::ALL).then(clock::now));
         self.scheduler.borrow_mut().poll(readings, now());
+    }
+
+    /// For people to look at. Anyone may ask, so this senses at most once a second.
+    pub(super) async fn poll_everything(&self) {
+        if self.sensing.all_at.get().is_none_or(|at| clock::now() - at >= Span::from_secs(1)) {
+            self.poll(Needs::ALL).await;
+            self.has_work.notify_one();
+        }
     }
 
     async fn sense(&self, needs: Needs) -> Result<Readings> {

@@ -151,3 +151,17 @@ fn the_log_tells_each_event_once_across_restarts() {
         assert_eq!(log.matches(&format!("job 1 {kind}:")).count(), 1, "{kind} in {log}");
     }
 }
+
+#[test]
+fn jobs_that_were_claimed_ahead_and_not_started_outlast_a_reboot() {
+    let mut node = Node::new("NUM_CPUS = 1");
+    let quick = |count| format!("executable = /bin/true\narguments =\nqueue {count}\n");
+    let slow = "executable = /bin/sleep\narguments = 300\nqueue\n";
+    node.write("burst.sub", [quick(40), slow.into(), quick(20)].concat());
+    node.ok("submit --file burst.sub");
+    node.reaches("41", "running");
+    node.stop(libc::SIGTERM);
+    std::fs::remove_dir_all(node.runtime()).unwrap();
+    node.start();
+    node.ok("wait $(seq 42 61)");
+}
