@@ -1,4 +1,4 @@
-"""The containment tests of `cargo test`, on the guest's kernel instead of the host's."""
+"""The tests of `tests/run`, on the guest's kernel instead of the host's: one test for each file."""
 
 import json
 import subprocess
@@ -6,26 +6,28 @@ from pathlib import Path
 
 from harness import ROOT, SystemTest
 
-TARGETS = ["run"]
+# The guest has neither MPI nor valgrind for tools.rs.
+MODULES = {path.stem for path in (ROOT / "tests/run").glob("*.rs")} - {"main", "tools"}
 
 
 class Containment(SystemTest):
     needs_package = False
 
-    def test_on_this_kernel(self):
-        build = ["cargo", "test", "--locked", "--no-run", "--message-format=json-render-diagnostics"]
-        build += [f"--test={name}" for name in TARGETS]
-        built = subprocess.run(build, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True)
+    def upload_tests(self):
+        build = "cargo test --locked --no-run --test=run --message-format=json-render-diagnostics"
+        built = subprocess.run(build.split(), cwd=ROOT, check=True, stdout=subprocess.PIPE)
         for message in map(json.loads, built.stdout.splitlines()):
             if message.get("executable"):
                 self.vm.upload(Path(message["executable"]), f"/opt/{message['target']['name']}")
         for source in (ROOT / "tests/programs").glob("*.c"):
             self.node.upload_program(source, "/opt/programs")
 
+    def check(self, module):
+        self.node.once("uploaded", self.upload_tests)
         paths = {"JOBPEN_TEST_BINARY": "/opt/jobpen", "JOBPEN_TEST_PROGRAMS": "/opt/programs"}
-        for name in TARGETS:
-            # The guest has neither MPI nor valgrind.
-            command = [f"/opt/{name}", "--test-threads=1", "--skip=tools::"]
-            result = self.vm.start(command, **paths).wait(None, 3600)
-            print(self.vm.read("/proc/version"), result.out, result.err, flush=True)
-            self.assertEqual(result.status, 0)
+        tests = self.vm.start(["/opt/run", "--test-threads=1", f"{module}::"], **paths)
+        self.assertRegex(tests.wait(timeout=1800).out, r"ok\. [1-9]\d* passed")
+
+
+for name in MODULES:
+    setattr(Containment, f"test_{name}", lambda self, name=name: self.check(name))
