@@ -88,7 +88,9 @@ impl Case<'_> {
         let has_exited = outcome == "exited";
         require!(!has_exited || *runs > 0, "it exited, and never ran");
         require!(outcome != "not-started" || *runs < attempts, "it ran, and never started");
-        require!(outcome != "not-started" || record["stop"].is_object(), "it could not start");
+        let is_front_killed = plan.front.as_ref().is_some_and(|it| it.status.code().is_none());
+        let is_called_off = record["stop"].is_object() || is_front_killed;
+        require!(outcome != "not-started" || is_called_off, "it could not start");
         require!(outcome != "lost" || self.was_keeper_killed, "it was lost with its keeper alive");
         require!(outcome != "signaled", "it died of a signal that nobody sent");
         if let (Work::Exits(code), true) = (plan.work, has_exited) {
