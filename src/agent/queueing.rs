@@ -40,8 +40,10 @@ fn weight(spec: &JobSpec, environment: &[OsText]) -> u64 {
     const OVERHEAD: usize = 48;
     let paths = [&spec.directory, &spec.input, &spec.output, &spec.error, &spec.log];
     let texts = spec.command.iter().chain(environment).chain(paths.into_iter().flatten());
+    // In JSON, a byte that is not plain text takes up to eight.
+    let stored = |text: &OsText| crate::spool::line(text).len();
     let attrs = spec.attrs.iter().map(|(name, text)| name.len() + text.len());
-    texts.map(|text| text.bytes().len()).chain(attrs).map(|bytes| (bytes + OVERHEAD) as u64).sum()
+    texts.map(stored).chain(attrs).map(|bytes| (bytes + OVERHEAD) as u64).sum()
 }
 
 impl Backlog {

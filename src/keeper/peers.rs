@@ -13,7 +13,8 @@ use super::protocol::{Call, Message};
 use crate::spool;
 
 const MAX_PEERS: usize = 256;
-/// A peer that is this far behind misses entries; the spool has them.
+/// A peer with this much of entries waiting gets only the last of those that follow; the spool has
+/// the others.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 const MAX_CALL_BYTES: usize = 1 << 20;
 
@@ -35,6 +36,10 @@ struct Peer {
     stream: UnixStream,
     unread: Vec<u8>,
     unsent: Vec<u8>,
+    /// The bytes of entries that were queued since `unsent` was last empty.
+    behind: usize,
+    /// The last entry, if it was not queued.
+    missed: Option<Vec<u8>>,
 }
 
 impl Peer {
@@ -46,6 +51,19 @@ impl Peer {
             Err(Errno::EAGAIN) => {}
             // It has gone, which the next read shows.
             Err(_) => self.unsent.clear(),
+        }
+        if self.unsent.is_empty() {
+            self.behind = 0;
+            self.missed.take().inspect(|entry| self.send_entry(entry));
+        }
+    }
+
+    fn send_entry(&mut self, entry: &[u8]) {
+        if self.behind >= MAX_UNSENT_BYTES {
+            self.missed = Some(entry.to_vec());
+        } else {
+            self.behind += entry.len();
+            self.send(entry);
         }
     }
 
@@ -97,7 +115,14 @@ impl Peers {
 
     fn add(&mut self, id: PeerId, stream: UnixStream) -> std::io::Result<()> {
         stream.set_nonblocking(true)?;
-        self.peers.push(Peer { id, stream, unread: Vec::new(), unsent: Vec::new() });
+        self.peers.push(Peer {
+            id,
+            stream,
+            unread: Vec::new(),
+            unsent: Vec::new(),
+            behind: 0,
+            missed: None,
+        });
         Ok(())
     }
 
@@ -159,7 +184,6 @@ impl Peers {
     }
 
     pub fn broadcast(&mut self, line: &[u8]) {
-        let keeping_up = self.peers.iter_mut().filter(|peer| peer.unsent.len() < MAX_UNSENT_BYTES);
-        keeping_up.for_each(|peer| peer.send(line));
+        self.peers.iter_mut().for_each(|peer| peer.send_entry(line));
     }
 }

@@ -156,3 +156,18 @@ fn an_agent_that_exits_leaves_no_finished_jobs_environment() {
         node.start();
     }
 }
+
+#[test]
+fn a_job_with_a_huge_command_can_be_controlled() {
+    let node = Node::new("");
+    let word = "$(head -c 100000 /dev/zero | tr '\\0' x)";
+    let id = node.submit(&format!("sh -c 'sleep 100' {}", [word; 18].join(" ")));
+    node.reaches(&id, "running");
+    node.ok(&format!("kill {id}"));
+    assert_eq!(node.story(&id), "submitted started killing main-exited finished");
+
+    let swelling = word.replace(" x)", " '\\1')");
+    node.jobpen(&format!("submit true {}", [swelling.as_str(); 5].join(" ")))
+        .exits(1)
+        .says("most is 2M");
+}
