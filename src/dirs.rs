@@ -11,7 +11,7 @@ use nix::unistd::geteuid;
 use crate::error::{Context, Result, fail};
 use crate::job::plain;
 
-pub const SYSTEM_RUNTIME: &str = "/run/jobpen";
+const SYSTEM_RUNTIME: &str = "/run/jobpen";
 pub const AGENT_SOCKET: &str = "agent.sock";
 
 /// A variable's value as an absolute path. An empty one counts as unset.
@@ -19,7 +19,21 @@ pub fn from_env(name: &str) -> Option<PathBuf> {
     std::path::absolute(std::env::var_os(name)?).ok()
 }
 
-pub fn runtime_is_named() -> bool {
+/// Stands in the runtime directory while an agent runs, and after it if it left jobs.
+pub const AGENT_HAS_JOBS: &str = "agent.has-jobs";
+
+/// The runtime directory, for finding what is in it. One that another user has put in its place
+/// holds nothing of ours; [`runtime`] says so when it has to be written.
+pub fn runtime_to_read() -> Option<PathBuf> {
+    runtime().ok()
+}
+
+/// Where to look for an agent, in order.
+pub fn of_agents() -> impl Iterator<Item = PathBuf> {
+    runtime_to_read().into_iter().chain((!runtime_is_named()).then(|| SYSTEM_RUNTIME.into()))
+}
+
+fn runtime_is_named() -> bool {
     from_env("JOBPEN_RUNTIME_DIR").is_some()
 }
 

@@ -200,6 +200,9 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
     let socket = parts.runtime.join(dirs::AGENT_SOCKET);
     let is_bound = parts.activated.is_none();
     let listener = parts.activated.map_or_else(|| bind(&socket), Ok)?;
+    // A directory needs no free block on the file systems that hold /run.
+    let mark = parts.runtime.join(dirs::AGENT_HAS_JOBS);
+    dirs::make(&mark, 0o755).unwrap_or_else(|error| tracing::warn!("{error}"));
     agent.recover().await?;
     agent.prune();
     agent.keep_memory_back().await;
@@ -225,6 +228,11 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
     agent.withdraw_claims();
     agent.await_all_event_logs().await;
     agent.history.settle().await?;
+    if agent.jobs.borrow().is_empty()
+        && let Err(error) = std::fs::remove_dir(&mark)
+    {
+        tracing::warn!("cannot remove {}: {error}", plain(mark.display()));
+    }
     Ok(JobsRemain(agent.has_attempts()))
 }
 

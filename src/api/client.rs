@@ -46,10 +46,7 @@ pub struct Client(BufReader<UnixStream>);
 impl Client {
     /// The caller's own agent, or else the system's. `None` if neither is running.
     pub fn find() -> Result<Option<Self>> {
-        match Self::at(&dirs::runtime()?)? {
-            None if !dirs::runtime_is_named() => Self::at(Path::new(dirs::SYSTEM_RUNTIME)),
-            own => Ok(own),
-        }
+        dirs::of_agents().find_map(|runtime| Self::at(&runtime).transpose()).transpose()
     }
 
     pub fn require() -> Result<Self> {
@@ -58,7 +55,7 @@ impl Client {
             None => fail!(
                 "no agent is listening in {}; start one with `systemctl start jobpen` or `jobpen \
                  agent`, or use `jobpen run`, which needs none",
-                plain(dirs::runtime()?.display())
+                plain(dirs::of_agents().next().unwrap_or_default().display())
             ),
         }
     }

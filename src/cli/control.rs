@@ -58,7 +58,11 @@ impl Targets {
         });
         // Stopping a running job first would only make room for a pending one.
         records.sort_by_key(|record| record.phase != Phase::Pending);
-        Ok(records.iter().map(|record| Ok(record.id)).collect())
+        Ok(records
+            .iter()
+            .map(|record| Ok(record.id))
+            .chain(jobs.check_complete().err().map(Err))
+            .collect())
     }
 }
 

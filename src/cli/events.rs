@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Sender};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
 use super::jobs::Jobs;
-use super::output::{local_time, say, say_json};
+use super::output::{local_time, note, say, say_json};
 use crate::api::{self, CallError};
 use crate::error::{Context, Result};
 use crate::job::{Event, JobId, plain};
@@ -15,7 +15,7 @@ use crate::spool::Runs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id or a name; without one, the events of all jobs
+    /// An id or a name; without one, those of your runs and the agent's newest 1,000
     job: Option<String>,
     /// Go on as events happen, until the job has finished
     #[arg(long, short)]
@@ -50,8 +50,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()>) -> Result<()> {
     // Watch first, so that nothing falls between what has happened and what follows.
-    let watch =
-        follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs)))).transpose()?;
+    let watch = follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs))));
+    let watch = match watch.transpose() {
+        // In another user's runtime directory, the caller can have no runs to follow.
+        Err(error) if jobs.agent().is_some() => {
+            note(format!("following only the agent's jobs: {error}"));
+            None
+        }
+        watch => watch?,
+    };
     let mut past: Vec<Event> =
         jobs.all_kept(true)?.into_iter().flat_map(|kept| kept.replay.events).collect();
     if let Some(agent) = jobs.agent() {
@@ -62,13 +69,13 @@ fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()
 
     let (news, arrivals) = mpsc::channel();
     if let Some((inotify, runs)) = watch {
-        let of_agent = news.clone();
-        std::thread::spawn(move || {
-            of_agent.send(follow_agent(jobs, &of_agent).map(|()| Vec::new()))
-        });
+        let news = news.clone();
         std::thread::spawn(move || {
             news.send(follow_runs(&inotify, &runs, &news).map(|()| Vec::new()))
         });
+    }
+    if follow {
+        std::thread::spawn(move || news.send(follow_agent(jobs, &news).map(|()| Vec::new())));
     } else {
         drop(news);
     }

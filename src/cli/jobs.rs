@@ -10,7 +10,7 @@ use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
 use crate::run::{self, Kept};
 use crate::spool::{AgentSpools, Runs};
-use crate::{clock, users};
+use crate::{clock, dirs, users};
 
 /// How long a command that was cut off waits for the agent to come back.
 const AGENT_RESTART: Span = Span::from_secs(60);
@@ -34,7 +34,19 @@ impl Jobs {
         if let Err(error) = run::sweep() {
             note(error);
         }
-        Ok(Self { runs: Runs::readable()?, agent: Client::find()? })
+        Ok(Self { runs: Runs::readable(), agent: Client::find()? })
+    }
+
+    /// Fails if [`Self::list`] may lack jobs, as their agent is down.
+    pub fn check_complete(&self) -> Result<()> {
+        if self.agent.is_none()
+            && dirs::of_agents().any(|dir| dir.join(dirs::AGENT_HAS_JOBS).exists())
+        {
+            fail!(
+                "the agent is down, so some of its jobs may be out of reach; start it, and try again"
+            );
+        }
+        Ok(())
     }
 
     pub fn agent(&mut self) -> Option<&mut Client> {
@@ -83,6 +95,7 @@ impl Jobs {
     }
 
     fn agent_for(&mut self, id: JobId) -> Result<&mut Client> {
+        self.check_complete()?;
         match &mut self.agent {
             Some(agent) => Ok(agent),
             None => fail!(

@@ -65,7 +65,9 @@ fn cpu_time(record: &Record) -> Option<Span> {
 }
 
 pub fn list(args: ListArgs) -> Result<ExitCode> {
-    let records = Jobs::open()?.list(args.all)?;
+    let mut jobs = Jobs::open()?;
+    let records = jobs.list(args.all)?;
+    jobs.check_complete().unwrap_or_else(note);
     if args.json {
         return say_json(&records).map(|()| ExitCode::SUCCESS);
     }

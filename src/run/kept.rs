@@ -36,7 +36,7 @@ pub struct Kept {
 pub fn sweep() -> Result<()> {
     // One spool that cannot be read must not keep the other jobs without a keeper.
     let mut swept = Ok(());
-    for runs in Runs::readable()?.iter().filter(|runs| runs.uid == geteuid().as_raw()) {
+    for runs in Runs::readable().iter().filter(|runs| runs.uid == geteuid().as_raw()) {
         for spool in runs.ids()?.into_iter().map(|id| runs.spool(id)) {
             if spool.socket().exists() && spool.take_over()?.is_some() {
                 swept = swept.and(Kept::open(spool, true).map(drop));

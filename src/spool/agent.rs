@@ -18,7 +18,8 @@ impl AgentSpools {
 
     /// The spools that the caller's own agent has left, for use while it is down.
     pub fn readable() -> Result<Vec<(JobId, Spool)>> {
-        let spools = Self(dirs::runtime()?.join("jobs"));
+        let Some(runtime) = dirs::runtime_to_read() else { return Ok(Vec::new()) };
+        let spools = Self(runtime.join("jobs"));
         if !dirs::is_owned_by(&spools.0, nix::unistd::geteuid().as_raw()) {
             return Ok(Vec::new());
         }

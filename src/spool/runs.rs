@@ -36,14 +36,16 @@ impl Runs {
 
     /// The directories that the caller may read: their own, and for root also that of the user
     /// who owns the runtime directory.
-    pub fn readable() -> Result<Vec<Self>> {
-        let (runtime, caller) = (dirs::runtime()?, geteuid());
+    pub fn readable() -> Vec<Self> {
+        let (Some(runtime), caller) = (dirs::runtime_to_read(), geteuid()) else {
+            return Vec::new();
+        };
         let mut uids = vec![caller.as_raw()];
         if caller.is_root() {
             uids.extend(runtime.metadata().ok().map(|meta| meta.uid()).filter(|uid| *uid != 0));
         }
         let is_genuine = |runs: &Self| dirs::is_owned_by(&runs.dir, runs.uid);
-        Ok(uids.into_iter().map(|uid| Self::of(&runtime, uid)).filter(is_genuine).collect())
+        uids.into_iter().map(|uid| Self::of(&runtime, uid)).filter(is_genuine).collect()
     }
 
     pub fn dir(&self) -> &Path {

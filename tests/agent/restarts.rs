@@ -165,3 +165,17 @@ fn jobs_that_were_claimed_ahead_and_not_started_outlast_a_reboot() {
     node.start();
     node.ok("wait $(seq 42 61)");
 }
+
+#[test]
+fn acting_on_all_jobs_is_no_success_while_the_agent_is_down() {
+    let mut node = Node::new("START = false");
+    let id = node.submit("true");
+    node.stop(libc::SIGUSR2);
+    node.jobpen("kill --all").exits(1).says("the agent is down");
+    node.jobpen("wait --all").exits(125).says("the agent is down");
+    node.jobpen("list").exits(0).says("the agent is down");
+    node.start();
+    node.ok(&format!("kill {id}"));
+    node.stop(libc::SIGTERM);
+    node.jobpen("kill --all").exits(0).says_nothing();
+}
