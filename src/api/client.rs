@@ -1,6 +1,7 @@
 //! A blocking client, so that a command needs no runtime.
 
 use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -12,7 +13,10 @@ use serde_json::{Value, json};
 use super::{Fault, INTERFACE, MAX_MESSAGE};
 use crate::dirs;
 use crate::error::{Context, Error, Result, fail};
-use crate::job::{Size, plain};
+use crate::job::{Size, Span, plain};
+
+/// How long the calls that wait for nothing may take.
+const PATIENCE: Span = Span::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -103,14 +107,23 @@ impl Client {
             return Err(CallError::Fault(Fault::LimitExceeded, why));
         }
         message.push(0);
+        let patience = ["Show", "List", "Node"].contains(&method).then_some(PATIENCE.duration());
+        self.0.get_ref().set_read_timeout(patience).map_err(|_| CallError::Gone)?;
         // An agent that turns us away says why before it hangs up, so read on after a failure.
         self.0.get_mut().write_all(&message).or(Ok(()))
     }
 
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<(T, bool), CallError> {
         let mut message = Vec::new();
-        if self.0.read_until(0, &mut message).is_err() || message.pop() != Some(0) {
-            return Err(CallError::Gone);
+        match self.0.read_until(0, &mut message) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                // A late answer must not be taken for the next call's.
+                self.0.get_ref().shutdown(Shutdown::Both).map_err(|_| CallError::Gone)?;
+                let why = format!("the agent did not answer within {PATIENCE}; is it stopped?");
+                return Err(CallError::Fault(Fault::Failed, why));
+            }
+            Ok(_) if message.pop() == Some(0) => {}
+            _ => return Err(CallError::Gone),
         }
         let reply: Reply = serde_json::from_slice(&message).map_err(unreadable)?;
         let parameters = reply.parameters.map_or("{}", RawValue::get);

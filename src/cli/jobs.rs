@@ -116,7 +116,8 @@ impl Jobs {
         match self.agent.as_mut().map(|agent| agent.call::<Record>("Show", on(text))) {
             Some(Ok(record)) => named.push((record.submitted_at, record.id)),
             None | Some(Err(CallError::Fault(Fault::NoSuchJob, _))) => {}
-            Some(Err(error)) => return Err(error.into()),
+            Some(Err(error)) if named.is_empty() => return Err(error.into()),
+            Some(Err(error)) => note(format!("looking only at jobs of `jobpen run`: {error}")),
         }
         match named.into_iter().max() {
             Some((_, id)) => Ok(id),
