@@ -71,6 +71,25 @@ pub fn check_batch(count: usize) -> Answer<()> {
     Ok(())
 }
 
+/// A job may not take more than admission sets aside for it.
+fn check_share(spec: &JobSpec) -> Answer<()> {
+    let cpus = spec.cpus_requested();
+    if let Some(weight) =
+        spec.limits.cpu_weight.filter(|weight| u64::from(*weight) * 10 > cpus.thousandths())
+    {
+        refuse!(
+            Refused,
+            "--cpu-weight {weight} is more than 100 for each CPU requested ({cpus}); raise --request-cpus"
+        );
+    }
+    if let (Some(limit), Some(request)) = (spec.limits.memory, spec.request_memory)
+        && limit > request
+    {
+        refuse!(Refused, "--memory {limit} is above --request-memory {request}; give one of them");
+    }
+    Ok(())
+}
+
 pub fn for_policy(ticket: &Ticket) -> Result<policy::Job, Invalid> {
     let (spec, owner) = (ticket.spec.clone(), ticket.owner.clone());
     let mut job = policy::Job::new(ticket.id, spec, owner, ticket.submitted_at.as_second())?;
@@ -102,6 +121,7 @@ struct Batch {
     environment: Vec<OsText>,
     cluster: JobId,
     submitter: String,
+    is_privileged: bool,
 }
 
 impl Agent {
@@ -151,6 +171,7 @@ impl Agent {
         };
         let submitter = accounts.get(&None).map(|own| own.name.clone()).unwrap_or_default();
         let batch = Batch {
+            is_privileged: caller.is_privileged(),
             accounts,
             allowances,
             environment,
@@ -215,6 +236,9 @@ impl Agent {
                 "--memory {memory} is above this node's {} (MEMORY less RESERVED_MEMORY)",
                 capacity.memory
             );
+        }
+        if !batch.is_privileged {
+            check_share(&spec)?;
         }
         let Some(account) = batch.accounts.get(&spec.user) else {
             refuse!(Failed, "the job's user was not looked up")

@@ -35,7 +35,7 @@ class Limits(SystemTest):
     def test_cpu_weight_shares_a_processor_between_jobs(self):
         script = ["sh", "-c", f"echo ready; {BUSY}"]
         light, heavy = [
-            self.submit(f"--cpuset 1 --time-limit 5m --cpu-weight {weight}", script).said("ready")
+            self.submit(f"--cpuset 1 --time-limit 5m --request-cpus 8 --cpu-weight {weight}", script).said("ready")
             for weight in (10, 100)
         ]
 

@@ -18,7 +18,7 @@ use crate::agent::access::Caller;
 use crate::agent::{Agent, Answer, Denial, refuse};
 use crate::api::{Fault, INTERFACE, MAX_MESSAGE};
 use crate::clock;
-use crate::job::{Span, plain};
+use crate::job::{Moment, Span, plain};
 use crate::sys::descriptors;
 
 /// From a message's first byte to its last, and for a reply to be taken.
@@ -68,8 +68,8 @@ pub struct Connection {
     pub agent: Rc<Agent>,
     pub caller: Caller,
     pub share: Rc<Share>,
-    /// From `Reserve`, for the next `Submit`.
-    pub reserved: Option<Range<u64>>,
+    /// From `Reserve`, for the next `Submit`, and until when.
+    pub reserved: Option<(Range<u64>, Moment)>,
     stream: BufReader<UnixStream>,
     seat: Rc<Seat>,
     wants_reply: bool,

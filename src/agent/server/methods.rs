@@ -8,7 +8,8 @@ use tokio::sync::broadcast::error::RecvError;
 use super::connection::{Call, Connection, Stop, brief};
 use crate::agent::Denial;
 use crate::api::{self, DESCRIPTION, Fault, INTERFACE};
-use crate::job::{Deed, Event, EventKind, JobId, JobSpec, OsText, Record, Submission};
+use crate::clock;
+use crate::job::{Deed, Event, EventKind, JobId, JobSpec, OsText, Record, Span, Submission};
 
 const SERVICE: &str = "org.varlink.service";
 const SERVICE_DESCRIPTION: &str = "interface org.varlink.service
@@ -28,6 +29,8 @@ const RECORD_BYTES: usize = 1 << 10;
 const MAX_UNPAGED_BYTES: usize = 16 << 20;
 /// Of finished jobs, or of events, where the caller asks for no pages.
 const NEWEST: usize = 1000;
+/// An id is a place in the queue, so it cannot be kept for later.
+const RESERVATION: Span = Span::from_secs(30);
 
 fn service_error(name: &str, field: &str, value: impl ToString) -> Stop {
     Stop::Error(format!("{SERVICE}.{name}"), json!({field: brief(value)}))
@@ -83,7 +86,8 @@ impl Connection {
                 let numbers =
                     agent.reserve(caller, parameters::<api::Reserve>(call)?.count).await?;
                 drop(permit);
-                let first = JobId::Agent(self.reserved.insert(numbers).start);
+                let first = JobId::Agent(numbers.start);
+                self.reserved = Some((numbers, clock::now() + RESERVATION));
                 return self.reply("first_id", first, false).await;
             }
             "List" => {
@@ -133,11 +137,16 @@ impl Connection {
             submission(serde_json::from_str(raw.get()).map_err(invalid)?)
         };
         let jobs = jobs.into_iter().map(read).collect::<Result<_, _>>()?;
-        let reserved = match (first_id, self.reserved.take()) {
+        let reserved = match (first_id, self.reserved.take().filter(|(_, by)| clock::now() <= *by))
+        {
             (None, _) => None,
-            (Some(first), Some(numbers)) if first == JobId::Agent(numbers.start) => Some(numbers),
+            (Some(first), Some((numbers, _))) if first == JobId::Agent(numbers.start) => {
+                Some(numbers)
+            }
             (Some(_), _) => {
-                return Err(invalid("first_id is not from the last Reserve on this connection"));
+                return Err(invalid(
+                    "first_id is not from a Reserve of the last 30 s on this connection",
+                ));
             }
         };
         let ids =
