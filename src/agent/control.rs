@@ -130,7 +130,8 @@ impl Agent {
             uid => aside(move || users::name_of(uid)).await?,
         };
         if matches!(deed, Deed::Vacate | Deed::Kill) && self.dismiss(id, deed.reason(&who)) {
-            return self.wait(id).await;
+            // `Kill` waits afterwards, so that killing many jobs takes one flush.
+            return if deed == Deed::Kill { self.show(id).await } else { self.wait(id).await };
         }
         if deed.needs_processes() && self.with_job(id, |live| live.phase()) == Some(Phase::Pending)
         {

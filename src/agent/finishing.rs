@@ -43,7 +43,10 @@ fn final_record(live: &Live, end: End) -> Record {
     match end {
         End::Kept => known,
         End::CalledOff(stop) => {
-            let reason = format!("{} before it started", stop.reason);
+            let reason = match known.attempt {
+                ..=1 => format!("{} before it started", stop.reason),
+                attempt => format!("{} before attempt {attempt} started", stop.reason),
+            };
             Record { stop: Some(stop), ..without_keeper(Outcome::NotStarted, reason) }
         }
         End::CannotStart(Error(message)) => Record {

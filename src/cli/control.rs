@@ -101,7 +101,7 @@ fn conclude(
 ) -> Result<Record> {
     let id = record.id;
     match deed {
-        Deed::Kill if !record.is_finished() => {
+        Deed::Kill => {
             let record = progress.wait(jobs, id)?;
             if record.stuck {
                 fail!("job {id} is stuck: {}; see `jobpen why {id}`", record.reason);

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Finished, NodeState, Unfinished, Write, repair};
 use crate::error::{Context, Result, fail};
-use crate::job::{JobId, Record, plain};
+use crate::job::{Event, JobId, Record, plain};
 
 /// Kept in `user_version`.
 const VERSION: u32 = 1;
@@ -325,6 +325,12 @@ impl Database {
             [count],
             finished,
         )
+    }
+
+    /// The events of each of the newest jobs.
+    pub fn newest_events(&self, count: u32) -> rusqlite::Result<Vec<Vec<Event>>> {
+        let sql = "SELECT id, events FROM finished ORDER BY id DESC LIMIT ?";
+        self.rows_within(NEWEST_BYTES, sql, [count], |row| unless_damaged(row, parsed(row, 1)))
     }
 
     /// The records after `after`, oldest first. One that is damaged is `None`.

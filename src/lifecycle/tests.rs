@@ -185,6 +185,14 @@ fn exiting_0_on_a_signal_is_success_only_for_the_caller() {
 }
 
 #[test]
+fn a_job_with_no_grace_is_killed() {
+    let mut driver = Driver::new("TERM:0");
+    driver.order(vacate(Cause::Operator));
+    driver.pass(0);
+    assert_eq!(driver.end(Some(Exit::Signal(Signal::KILL))).outcome, Some(Outcome::Killed));
+}
+
+#[test]
 fn an_unseen_status_is_lost() {
     let record = Driver::new("TERM:5s").end(None);
     assert_eq!((record.outcome, record.exit_status), (Some(Outcome::Lost), Some(125)));

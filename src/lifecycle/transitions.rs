@@ -328,6 +328,13 @@ impl Turn<'_> {
         } else if step + 1 < self.rules.ladder.steps().len() {
             self.send_step(step + 1, since);
         } else {
+            let is_verdict =
+                |cause| !matches!(cause, Cause::MainExited | Cause::TimeLimit | Cause::CpuTime);
+            if let Some(stop) =
+                self.job.stop.as_mut().filter(|stop| grace.micros() == 0 && is_verdict(stop.cause))
+            {
+                stop.grace_cut_by = Some("its grace is 0".into());
+            }
             self.enter_killing(format!("it was still running after its grace of {grace}"));
         }
     }

@@ -261,10 +261,10 @@ impl Connection {
             agent.jobs.borrow().values().flat_map(|live| live.events.clone()).collect();
         let past = agent
             .history
-            .read(|history| history.newest(NEWEST as u32 / 4))
+            .read(|history| history.newest_events(NEWEST as u32 / 2))
             .await
             .map_err(Denial::from)?;
-        events.extend(past.into_iter().flat_map(|job| job.events));
+        events.extend(past.into_iter().flatten());
         events.sort_by_key(|event| (event.time, event.job, event.seq));
         events.dedup();
         self.reply("events", &events[events.len().saturating_sub(NEWEST)..], follow).await?;

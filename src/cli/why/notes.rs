@@ -30,6 +30,9 @@ fn ending(record: &Record) -> Option<String> {
         Outcome::NotStarted if record.start_failure.is_some() => {
             Some(why_not_started(record).to_owned())
         }
+        Outcome::NotStarted if record.attempt > 1 => {
+            Some(format!("the job ran, and did not start again: {}", why_not_started(record)))
+        }
         Outcome::NotStarted => Some(format!("the job never started: {}", why_not_started(record))),
         Outcome::Lost => Some(format!("the job's result is unknown: {}", record.reason)),
         Outcome::OutOfMemory => {

@@ -72,6 +72,9 @@ fn ending(record: &Record) -> String {
         Some(Outcome::OutOfMemory) => {
             format!("The job was killed because {}", phrases::out_of_memory(record))
         }
+        Some(Outcome::NotStarted) if record.attempt > 1 => {
+            format!("The job ran, and did not start again: {}", why_not_started(record))
+        }
         Some(Outcome::NotStarted) => format!("The job never started: {}", why_not_started(record)),
         Some(Outcome::Lost) | None => {
             format!("The job is over, but whether it succeeded is unknown: {}", record.reason)
