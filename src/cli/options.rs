@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::classad::Expr;
-use crate::dirs;
 use crate::job::{
     CpuList, Cpus, Invalid, JobName, JobSpec, Ladder, Limits, OnMainExit, OnMemoryHigh, OsText,
     SignalTo, Size, Span, StopSignal, plain,
 };
 use crate::placement::Choice;
+use crate::{dirs, policy};
 
 const STOPPING: &str = "Stopping";
 const LIMITS: &str = "Limits";
@@ -95,7 +94,7 @@ pub fn assignment(text: &str) -> Result<(String, String), String> {
     let Some((name, expression)) = text.split_once('=') else {
         return Err(format!("'{}' is not NAME=EXPR, such as Urgent=true", plain(text)));
     };
-    expression.parse::<Expr>().map_err(|error| plain(error).to_string())?;
+    policy::parse_attribute(name, expression).map_err(|invalid| invalid.0)?;
     Ok((name.trim().to_owned(), expression.to_owned()))
 }
 

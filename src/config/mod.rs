@@ -58,11 +58,26 @@ pub struct Config {
 impl Config {
     /// Reads the named file, or else `JOBPEN_CONFIG`, or else whichever default files exist.
     pub fn load(named: Option<&Path>, host: &Host) -> Result<Self, Diagnostic> {
-        let files = locations::files(named, &host.environment, host.is_root)?;
+        let mut files = locations::files(named, &host.environment, host.is_root)?;
+        // The variable only moves the default place, where there need be no file.
+        let missing = files.pop_if(|path| {
+            named.is_none()
+                && path.symlink_metadata().is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound)
+        });
         let read = |path: &PathBuf| {
             Ok(Source::read(path).context(|| format!("cannot read {}", path.display()))?)
         };
-        Self::read(files.iter().map(read), host)
+        let mut config = Self::read(files.iter().map(read), host)?;
+        config.warnings.extend(missing.map(|path| {
+            Diagnostic::new(
+                None,
+                format!(
+                    "JOBPEN_CONFIG names {}, which does not exist, so the defaults apply",
+                    path.display()
+                ),
+            )
+        }));
+        Ok(config)
     }
 
     /// Reads `text` as if it were the file `name`.

@@ -20,7 +20,7 @@ impl Parent {
             fail!(
                 "cannot make a cgroup in {shown} ({}), and no job runs uncontained; run as root \
                  or from a login session with systemd, or name a cgroup that was delegated to \
-                 you with --cgroup-parent (`jobpen doctor` says more)",
+                 you with --cgroup-parent",
                 errno.desc()
             );
         }

@@ -52,7 +52,7 @@ pub use attributes::Needs;
 pub use check::{Finding, Severity, check};
 pub use explain::{Explainer, Part, brief};
 pub use facts::{JobReadings, Now, Readings, Room, Status};
-pub use job::Job;
+pub use job::{Job, parse_attribute};
 pub use rules::{Knob, Policy, Rule, Rulebook, knob_names};
 pub use scheduler::{Adopted, Decision, Scheduler};
 pub use settings::Settings;

@@ -172,3 +172,12 @@ fn a_requeued_job_runs_again_with_its_environment_until_an_operator_stops_it() {
     assert_eq!(numbers, (1..=numbers.len()).collect::<Vec<_>>());
     assert_eq!(node.story("1").matches("finished").count(), 1);
 }
+
+#[test]
+fn a_missing_default_configuration_is_a_warning_and_a_setting_is_no_attribute() {
+    let mut node = Node::stopped(crate::support::Sandbox::new(), "");
+    std::fs::remove_file(node.config()).unwrap();
+    assert_in(&node.start(), "which does not exist");
+    node.jobpen("node set NUM_CPUS=1").exits(1).says("is a setting");
+    node.jobpen("node set 1A=1").exits(2).says("cannot name an attribute");
+}

@@ -183,6 +183,14 @@ impl Scheduler {
                 )));
             }
             let rule = Rule::given(name, text)?;
+            // `Memory` is an attribute as well as a knob.
+            let is_it =
+                |knob: &&&str| **knob != "MEMORY" && knob.eq_ignore_ascii_case(rule.name.as_str());
+            if let Some(knob) = Settings::KNOBS.iter().find(is_it) {
+                return Err(Invalid(format!(
+                    "{knob} is a setting, not an attribute; change it in the configuration, and reload"
+                )));
+            }
             overrides.insert(rule.name.as_str().to_ascii_lowercase(), rule.into());
         }
         if overrides.len() > MAX_OVERRIDES {
