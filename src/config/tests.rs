@@ -206,7 +206,9 @@ fn default_files_are_read_in_order_without_leftovers() {
     }
     assert_eq!(value_in(&Config::load(None, &host).unwrap(), "X").unwrap(), "main 10-a.conf 20-b");
     host.environment.insert("JOBPEN_CONFIG".into(), base.join("no").display().to_string());
-    assert!(Config::load(None, &host).unwrap_err().message.contains("No such file"));
+    assert!(Config::load(None, &host).unwrap().warnings()[0].message.contains("does not exist"));
+    let named = Config::load(Some(&base.join("no")), &host);
+    assert!(named.unwrap_err().message.contains("No such file"));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use super::peers::{PeerId, Peers};
 use super::pen::{Pen, Place};
 use super::{Keeper, Parting, private_tmp};
 use crate::cgroup::CgroupRef;
-use crate::error::{Context, Result, fail};
+use crate::error::{Context, Error, Result, fail};
 use crate::job::{
     Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, StartFailure, StartStep, set_variable,
 };
@@ -182,8 +182,9 @@ pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Part
     let mut ready = prepared.and(noted);
     if let (Manner::Transparent(_), Some(front)) = (manner, &mut post.first_peer) {
         let mut is_watched = [0];
-        let heard = front.read_exact(&mut is_watched);
-        ready = ready.and(heard.context(|| "`jobpen run` was killed before the job started"));
+        if front.read_exact(&mut is_watched).is_err() {
+            ready = Err(Error("`jobpen run` was killed before the job started".into()));
+        }
         launch.is_watched = is_watched == [1];
     }
     let state = State {

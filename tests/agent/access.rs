@@ -191,3 +191,14 @@ fn a_user_cannot_fill_the_spools_disk_and_can_always_thaw_and_stop_their_job() {
         node.jobpen_as(ANN, &format!("{deed} 1")).exits(0);
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_is_not_locked_out_by_a_directory_in_their_name() {
+    let sandbox = crate::support::Sandbox::new();
+    let user = User::named("nobody");
+    std::fs::create_dir(sandbox.tmp().join(format!("jobpen-{}", user.uid))).unwrap();
+    let script = |command| format!("unset JOBPEN_RUNTIME_DIR; exec jobpen {command}");
+    sandbox.spawn_as(user, &script("list --json")).finish().exits(0);
+    sandbox.spawn_as(user, &script("run true")).finish().exits(125);
+}

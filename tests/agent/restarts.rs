@@ -85,7 +85,7 @@ fn its_own_user_controls_jobs_while_the_agent_is_down() {
     let id = node.launch(&format!("--requeue {STUBBORN}"));
     node.stop(libc::SIGKILL);
     assert_eq!(node.jobpen("suspend --json 1").json()["frozen"], true);
-    node.ok("kill --all");
+    node.jobpen("kill --all").exits(1).says("the agent is down");
     node.assert_no_jobs();
     node.start();
     assert_has(&node.wait(&id), json!({"outcome": "killed", "attempt": 1}));

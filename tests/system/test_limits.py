@@ -35,7 +35,7 @@ class Limits(SystemTest):
     def test_cpu_weight_shares_a_processor_between_jobs(self):
         script = ["sh", "-c", f"echo ready; {BUSY}"]
         light, heavy = [
-            self.submit(f"--cpuset 1 --time-limit 5m --request-cpus 8 --cpu-weight {weight}", script).said("ready")
+            self.submit(f"--cpuset 1 --time-limit 5m --cpu-weight {weight}", script).said("ready")
             for weight in (10, 100)
         ]
 
@@ -93,3 +93,8 @@ class Limits(SystemTest):
         result = self.vm.run("jobpen run --memory 16M touch /root/ran", status=125)
         self.assertIn("memory", result.err)
         self.assertEqual(self.vm.glob("/root/ran"), [])
+
+    def test_a_user_gets_no_more_than_their_request(self):
+        for options in ("--cpu-weight 101", "--request-memory 16M --memory 32M", "--pids 40000"):
+            refusal = self.vm.run(f"jobpen submit {options} true", "owner", 1).err
+            self.assertIn(options.split()[0], refusal)
