@@ -153,6 +153,7 @@ fn rerun(wrapper: &[&str], test: &str, variable: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn each_way_to_die_is_reported_once_with_the_name_and_the_status() {
     let mut bench = Bench::new();
     for (script, expected) in [
@@ -174,16 +175,19 @@ fn each_way_to_die_is_reported_once_with_the_name_and_the_status() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_broken_pipe_and_the_keepers_own_end_are_no_news() {
     assert_eq!(Bench::new().run("yes | head -1; exit 9"), [""; 0]);
 }
 
 #[test]
+#[ignore = "needs root and valgrind"]
 fn the_program_under_valgrind_is_named() {
     assert_eq!(Bench::new().run_valgrind(), ["dying SIGSEGV"]);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn fifty_jobs_get_their_own_crashes_while_strangers_crash() {
     let mut bench = Bench::new();
     let stranger = bench.stranger("for i in $(seq 300); do ./dying; done");
@@ -198,6 +202,7 @@ fn fifty_jobs_get_their_own_crashes_while_strangers_crash() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_pid_that_changes_hands_takes_neither_job_nor_name_with_it() {
     let mut bench = Bench::new();
     let mut keeper = bench.start(1, "sh -c 'echo $$'; read pid; ./dying as $pid ours");
@@ -218,6 +223,7 @@ fn a_pid_that_changes_hands_takes_neither_job_nor_name_with_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn after_lost_events_coverage_is_partial_and_blame_stays_right() {
     let mut bench = Bench::new();
     let mut keeper = bench.start(1, "./dying forks 0; ./dying wait-then-child");
@@ -240,6 +246,7 @@ fn after_lost_events_coverage_is_partial_and_blame_stays_right() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_adopted_job_is_watched_from_then_on() {
     let mut bench = Bench::new();
     let mut keeper = bench.stranger("./dying wait-then-crash; ./dying caught");
@@ -250,6 +257,7 @@ fn an_adopted_job_is_watched_from_then_on() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn many_forks_leave_nothing_behind() {
     let mut bench = Bench::new();
     let mut keeper = bench.start(1, "./dying forks 5000");
@@ -260,6 +268,7 @@ fn many_forks_leave_nothing_behind() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_heard() {
     let mut bench = Bench::new();
     let (stranger, pid) = bench.mute_a_stranger();
@@ -269,6 +278,7 @@ fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_heard() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_ordinary_user_gets_crashes_or_is_told_that_the_kernel_refuses() {
     rerun(&[], "inner_as_nobody", "");
 }
@@ -287,6 +297,7 @@ fn inner_as_nobody() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn without_taskstats_a_name_is_right_or_missing() {
     let mut bench = Bench::new();
     bench.watcher.taskstats = Err(Error("turned off".into()));
@@ -307,6 +318,7 @@ fn without_taskstats_a_name_is_right_or_missing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_refusal_in_a_namespace_is_explained() {
     rerun(&["unshare", "--pid", "--fork"], "inner_is_refused", "pid or user namespace");
     rerun(&["unshare", "--user"], "inner_is_refused", "user namespace");

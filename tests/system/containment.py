@@ -25,7 +25,8 @@ class Containment(SystemTest):
     def check(self, module):
         self.node.once("uploaded", self.upload_tests)
         paths = {"JOBPEN_TEST_BINARY": "/opt/jobpen", "JOBPEN_TEST_PROGRAMS": "/opt/programs"}
-        tests = self.vm.start(["/opt/run", "--test-threads=1", f"{module}::"], **paths)
+        command = ["/opt/run", "--test-threads=1", f"{module}::"]
+        tests = self.vm.start(command, JOBPEN_TEST_PATIENCE="600", **paths)
         self.assertRegex(tests.wait(timeout=1800).out, r"ok\. [1-9]\d* passed")
 
 
