@@ -11,4 +11,15 @@ fn main() {
             "cargo::rustc-link-arg-bins=-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive"
         );
     }
+    // The script is for the linker that Rust itself uses on this target.
+    println!("cargo::rerun-if-changed=start-up.ld");
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    let is_usual_linker = variable("RUSTC_LINKER").is_empty() && !flags.contains("link");
+    if variable("PROFILE") == "release"
+        && variable("TARGET") == "x86_64-unknown-linux-gnu"
+        && is_usual_linker
+    {
+        println!("cargo::rustc-link-arg-bins=-T{}/start-up.ld", variable("CARGO_MANIFEST_DIR"));
+    }
 }

@@ -28,5 +28,3 @@ mod submit_file;
 mod sys;
 mod users;
 mod watch;
-
-pub use cli::main;

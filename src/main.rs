@@ -1,3 +1,5 @@
-fn main() -> std::process::ExitCode {
-    jobpen::main()
-}
+//! The entry point is in `sys/entry.rs`.
+
+#![no_main]
+
+use jobpen as _;

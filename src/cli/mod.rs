@@ -109,8 +109,7 @@ impl Command {
 }
 
 /// Runs the `jobpen` program.
-pub fn main() -> ExitCode {
-    let words: Vec<OsString> = std::env::args_os().collect();
+pub fn main(words: &[OsString]) -> ExitCode {
     if words == [nursery::ARGV0] {
         // Its standard error leads nowhere. The agent notices, and starts another.
         return nursery::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
@@ -123,7 +122,7 @@ pub fn main() -> ExitCode {
     let command = match name {
         // Every job pays for what `run` does before it starts, so it skips the other commands.
         Some("run") => run::Args::from_words(&words[1..]).map(Command::Run),
-        _ => Command::try_parse_from(&words),
+        _ => Command::try_parse_from(words),
     };
     match command.map(Command::execute) {
         Ok(Ok(status)) => status,

@@ -20,7 +20,8 @@ use super::{Keeper, Parting, private_tmp};
 use crate::cgroup::CgroupRef;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{
-    Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, StartFailure, StartStep, set_variable,
+    Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, Span, StartFailure, StartStep,
+    set_variable,
 };
 use crate::lifecycle::{Input, Lifecycle};
 use crate::spool::{self, Header, Job, MainId, Spool, State, VERSION, Writer};
@@ -84,6 +85,7 @@ impl<'a> Keeper<'a> {
             gauges: Default::default(),
             waiters: Vec::new(),
             watcher: None,
+            let_go_at: None,
             ending: Default::default(),
         })
     }
@@ -134,11 +136,14 @@ impl<'a> Keeper<'a> {
     }
 
     /// Lets go of the caller's pipes and directory, so that only the job keeps them in use.
-    fn let_go(&mut self) {
+    pub(super) fn let_go(&mut self) {
         let released = release_streams().and(chdir("/").context(|| "cannot leave the directory"));
         self.tolerate(released);
     }
 }
+
+/// When to [`release_streams`]. That is a tenth of the cost of a job that is over by then.
+pub const LET_GO_AFTER: Span = Span::from_millis(4);
 
 /// Closes all that this process inherited but standard error.
 pub fn release_streams() -> Result<()> {
@@ -200,16 +205,15 @@ pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Part
     }
     keeper
         .peers
-        .send(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
+        .queue(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
     let spawned = ready.and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(launch, manner));
     if let Err(error) = spawned {
         keeper.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));
         keeper.feed(Input::MainExited(None));
     }
     keeper.publish();
-    if matches!(manner, Manner::Transparent(_)) {
-        keeper.let_go();
-    }
+    keeper.let_go_at =
+        matches!(manner, Manner::Transparent(_)).then(|| clock::now() + LET_GO_AFTER);
     keeper.run()
 }
 

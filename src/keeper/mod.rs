@@ -36,7 +36,7 @@ use crate::procs;
 use crate::spool::{Header, Spool};
 use crate::sys::process;
 
-pub use begin::{Launch, Post, Resumption, release_streams, resume, start};
+pub use begin::{LET_GO_AFTER, Launch, Post, Resumption, release_streams, resume, start};
 pub use child::{Allowances, Inheritance, Manner};
 use ending::Ending;
 use gauges::Gauges;
@@ -81,6 +81,7 @@ struct Keeper<'a> {
     /// The peer that reports crashes.
     watcher: Option<PeerId>,
     ending: Ending,
+    let_go_at: Option<Moment>,
 }
 
 impl Keeper<'_> {
@@ -97,6 +98,9 @@ impl Keeper<'_> {
             if self.may_leave() {
                 let is_attended = self.peers.has(PeerId::FIRST);
                 return Ok(Parting { header: self.header, state: self.journal.state, is_attended });
+            }
+            if self.let_go_at.take_if(|at| clock::now() >= *at).is_some() {
+                self.let_go();
             }
             news = self.wait()?;
         }
@@ -278,6 +282,7 @@ impl Keeper<'_> {
             self.life().deadline(&self.header.job.rules),
             self.signalling.deadline(),
             self.gauges.deadline(),
+            self.let_go_at,
             self.main.deadline(now),
             self.waiters.iter().filter_map(Waiter::deadline).min(),
         ];

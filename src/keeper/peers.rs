@@ -183,6 +183,13 @@ impl Peers {
         self.send_line(id, &spool::line(message));
     }
 
+    /// The message goes with the next one, which spares the peer a wake-up.
+    pub fn queue(&mut self, id: PeerId, message: &Message) {
+        for peer in self.peers.iter_mut().filter(|peer| peer.id == id) {
+            peer.unsent.extend(spool::line(message));
+        }
+    }
+
     pub fn broadcast(&mut self, line: &[u8]) {
         self.peers.iter_mut().for_each(|peer| peer.send_entry(line));
     }

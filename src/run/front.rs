@@ -42,6 +42,7 @@ pub struct Front<'a> {
     rest_until: Moment,
     /// Set while the keeper waits for the watcher's last findings.
     drain_by: Option<Moment>,
+    let_go_at: Option<Moment>,
     /// Whether Ctrl-Z may have stopped the main process.
     main_may_be_stopped: bool,
     /// Set from SIGTSTP until the keeper has answered, or SIGCONT has come.
@@ -68,6 +69,7 @@ impl<'a> Front<'a> {
             replacements: 0,
             rest_until: Moment::default(),
             drain_by: None,
+            let_go_at: Some(clock::now() + keeper::LET_GO_AFTER),
             main_may_be_stopped: false,
             is_pausing: false,
         }
@@ -98,7 +100,11 @@ impl<'a> Front<'a> {
         }
         let now = clock::now();
         let is_resting = self.drain_by.is_none() && now < self.rest_until;
+        if self.let_go_at.take_if(|at| now >= *at).is_some() {
+            complain(keeper::release_streams());
+        }
         let deadline = self.drain_by.or(is_resting.then_some(self.rest_until));
+        let deadline = deadline.into_iter().chain(self.let_go_at).min();
         let watched = self.watcher.iter().filter(|_| !is_resting).flat_map(Watcher::fds);
         let fds = [self.link.as_fd(), self.signals.as_fd()].into_iter().chain(watched);
         let mut fds: Vec<PollFd> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();

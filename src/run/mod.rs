@@ -167,7 +167,6 @@ fn launch_and_attend(
     watcher.iter_mut().for_each(|watcher| watcher.track((), keeper.as_raw()));
     // A keeper that has died is dealt with below.
     drop(lifeline.write_all(&[watcher.is_some().into()]));
-    complain(keeper::release_streams());
     Front::new(keeper, lifeline, signals, watcher, shared).attend()
 }
 

@@ -4,7 +4,9 @@ use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nix::fcntl::{OFlag, open};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::stat::Mode;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -15,11 +17,14 @@ fn flags(fd: RawFd) -> Option<i32> {
     Some(unsafe { libc::fcntl(fd, libc::F_GETFD) }).filter(|flags| *flags >= 0)
 }
 
-/// Must run before Rust's runtime opens `/dev/null` on closed standard descriptors.
-pub(super) fn note_closed() {
-    for (fd, closed) in (0..).zip(&CALLER_CLOSED) {
-        closed.store(flags(fd).is_none(), Ordering::Relaxed);
+/// Opens `/dev/null` on closed standard descriptors, so that no file of ours gets their numbers.
+pub(super) fn fill_closed() -> nix::Result<()> {
+    for (_, closed) in (0..).zip(&CALLER_CLOSED).filter(|(fd, _)| flags(*fd).is_none()) {
+        closed.store(true, Ordering::Relaxed);
+        // It gets the lowest free number, and stays open.
+        std::mem::forget(open("/dev/null", OFlag::O_RDWR, Mode::empty())?);
     }
+    Ok(())
 }
 
 /// Makes the standard descriptors that our caller had closed close again at `exec`.

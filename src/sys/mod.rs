@@ -1,20 +1,10 @@
 //! System calls that no safe crate offers. This is the only place for `unsafe`.
 
 pub mod descriptors;
+mod entry;
 pub mod netlink;
 pub mod process;
 pub mod signals;
-
-/// Runs before Rust's runtime, which changes two things that a job must get as our caller left them.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static NOTE_WHAT_WE_INHERITED: extern "C" fn() = {
-    extern "C" fn note() {
-        signals::note_sigpipe();
-        descriptors::note_closed();
-    }
-    note
-};
 
 /// SQLite's full-text search, which we never use, calls this. Left to the C library, it would make
 /// every `jobpen run` load libm.

@@ -8,9 +8,10 @@ use crate::job::Signal;
 
 static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
 
-/// Must run before Rust's runtime starts to ignore SIGPIPE.
-pub(super) fn note_sigpipe() {
+/// A write to a closed pipe is then an error like any other.
+pub(super) fn ignore_sigpipe() {
     CALLER_IGNORED_SIGPIPE.store(is_ignored(Signal::PIPE), Ordering::Relaxed);
+    set_ignored(Signal::PIPE, true);
 }
 
 pub fn caller_ignored_sigpipe() -> bool {
