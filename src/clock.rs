@@ -1,5 +1,7 @@
 //! The machine's clocks, and which boot they belong to.
 
+use std::io::Read;
+
 use jiff::Timestamp;
 use nix::time::{ClockId, clock_gettime};
 
@@ -33,6 +35,8 @@ pub fn wall_at(moment: Moment) -> Timestamp {
 
 pub fn boot_id() -> Result<String> {
     let path = "/proc/sys/kernel/random/boot_id";
-    let id = std::fs::read_to_string(path).context(|| format!("cannot read {path}"))?;
-    Ok(id.trim().to_owned())
+    let mut id = [0; 36];
+    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut id));
+    read.context(|| format!("cannot read {path}"))?;
+    Ok(String::from_utf8_lossy(&id).into_owned())
 }

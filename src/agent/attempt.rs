@@ -87,8 +87,8 @@ impl Agent {
 
     pub(super) fn start(self: &Rc<Self>, id: JobId, slot: u32, rules: Rules) {
         let is_claimed = self.claim(id, slot);
-        if is_claimed {
-            // For its slot's number, which a claim made ahead lacks.
+        if is_claimed && self.with_job(id, |live| live.ticket.may_requeue) == Some(true) {
+            // A claim made ahead lacks the slot. Other jobs store it as they erase their environment.
             self.store_lazily(id);
         }
         if let Some(tending) = self.begin_attempt(id, Some(rules)) {

@@ -12,7 +12,7 @@ use nix::unistd::{chdir, dup2_stdin, dup2_stdout, getpid};
 use serde::{Deserialize, Serialize};
 
 use super::child::{Child, Manner};
-use super::journal::Journal;
+use super::journal::{Journal, as_message};
 use super::main_process::MainProcess;
 use super::peers::{PeerId, Peers};
 use super::pen::{Pen, Place};
@@ -182,7 +182,8 @@ pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Part
     let mut pen = None;
     let prepared = prepare(&launch, &mut header, &mut pen);
     // No process starts unless its spool says where: a keeper that dies can then be replaced.
-    let noted = post.writer.append(&spool::line(&header));
+    let header_line = spool::line(&header);
+    let noted = post.writer.append(&header_line);
     let noted = noted.context(|| format!("cannot write {}", post.spool));
     let mut ready = prepared.and(noted);
     if let (Manner::Transparent(_), Some(front)) = (manner, &mut post.first_peer) {
@@ -203,9 +204,7 @@ pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Part
     if keeper.is_of_run() {
         keeper.journal.report(EventKind::Submitted, "given to `jobpen run`");
     }
-    keeper
-        .peers
-        .queue(PeerId::FIRST, &super::protocol::Message::Header(Box::new(keeper.header.clone())));
+    keeper.peers.queue(PeerId::FIRST, &as_message("header", &header_line));
     let spawned = ready.and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(launch, manner));
     if let Err(error) = spawned {
         keeper.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));

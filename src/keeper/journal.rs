@@ -65,7 +65,7 @@ impl<'a> Journal<'a> {
 
     /// The whole state, and the events that the spool lacks, as a line of the protocol.
     pub fn greeting(&self) -> Vec<u8> {
-        as_message(&self.entry())
+        as_message("entry", &self.entry())
     }
 
     /// Writes what has changed, and gives it as a line of the protocol. A full disk stops nothing.
@@ -87,11 +87,11 @@ impl<'a> Journal<'a> {
             Err(_) => {}
         }
         self.is_changed = false;
-        Some(as_message(&entry))
+        Some(as_message("entry", &entry))
     }
 }
 
-/// Wraps a line of the spool as a [`super::protocol::Message::Entry`].
-fn as_message(entry: &[u8]) -> Vec<u8> {
-    [br#"{"entry":"#, entry.trim_ascii_end(), b"}\n"].concat()
+/// Wraps a line of the spool as the [`super::protocol::Message`] of that name.
+pub fn as_message(name: &str, line: &[u8]) -> Vec<u8> {
+    [b"{\"", name.as_bytes(), b"\":", line.trim_ascii_end(), b"}\n"].concat()
 }

@@ -184,9 +184,9 @@ impl Peers {
     }
 
     /// The message goes with the next one, which spares the peer a wake-up.
-    pub fn queue(&mut self, id: PeerId, message: &Message) {
+    pub fn queue(&mut self, id: PeerId, line: &[u8]) {
         for peer in self.peers.iter_mut().filter(|peer| peer.id == id) {
-            peer.unsent.extend(spool::line(message));
+            peer.unsent.extend(line);
         }
     }
 
