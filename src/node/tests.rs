@@ -105,6 +105,7 @@ fn assert_near(load: f64, expected: f64) {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn a_jobs_load_is_never_foreign_whether_it_runs_freezes_or_ends() {
     let mut yard = Yard::new("load");
     let tenants = yard.tenants();
@@ -113,6 +114,8 @@ fn a_jobs_load_is_never_foreign_whether_it_runs_freezes_or_ends() {
     let running = yard.load_after(60, &tenants);
     assert_near(running.jobs[&JOB], 2.0);
     yard.freeze_job(true);
+    // A task counts as frozen just before it leaves its processor.
+    eventually("the job at rest", || yard.ours().is_empty());
     let frozen = yard.load_after(12, &tenants);
     assert_near(frozen.jobs[&JOB], 2.0 / std::f64::consts::E);
     yard.freeze_job(false);
@@ -126,6 +129,7 @@ fn a_jobs_load_is_never_foreign_whether_it_runs_freezes_or_ends() {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn other_processes_are_foreign_and_keepers_are_not() {
     let mut yard = Yard::new("foreign");
     let mut tenants = yard.tenants();
@@ -137,6 +141,7 @@ fn other_processes_are_foreign_and_keepers_are_not() {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn short_lived_processes_of_a_job_stay_its_own() {
     let mut yard = Yard::new("churn");
     yard.repeat("job", "/bin/true");
@@ -147,6 +152,7 @@ fn short_lived_processes_of_a_job_stay_its_own() {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn every_thread_counts_and_the_sampler_does_not() {
     let mut yard = Yard::new("threads");
     // Hashing releases the interpreter's lock.
@@ -197,6 +203,7 @@ fn typing_on_a_terminal_is_input_and_output_is_not() {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn a_terminal_that_a_job_made_is_not_a_person() {
     let (mut yard, links) = (Yard::new("terminal"), tempfile::tempdir().unwrap());
     let (master, _slave) = terminal(links.path());
@@ -206,6 +213,7 @@ fn a_terminal_that_a_job_made_is_not_a_person() {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn only_what_is_needed_is_sensed() {
     let mut yard = Yard::new("needs");
     yard.repeat("job", ":");
