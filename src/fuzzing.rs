@@ -1,4 +1,4 @@
-//! The bodies of the targets in `fuzz/`. Each panics if its input breaks a promise.
+//! The bodies of the targets in `.fuzz/`. Each panics if its input breaks a promise.
 //!
 //! No input can run a command, read a file or reach a cgroup.
 
