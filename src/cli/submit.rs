@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "JOB.sub", conflicts_with_all = ["output", "error", "input", "command", "JobOptions"])]
     file: Option<PathBuf>,
     /// Print the file's jobs, and queue nothing
-    #[arg(long, requires = "file")]
+    #[arg(long, requires = "file", conflicts_with = "command")]
     dry_run: bool,
     /// Print JSON
     #[arg(long)]
