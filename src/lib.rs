@@ -1,6 +1,9 @@
 //! jobpen runs each job in a cgroup of its own. Its interfaces are the command line and the
 //! Varlink API; this library exists for the `jobpen` program alone.
 
+// These macros panic when the stream is full or closed.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod agent;
 mod api;
 mod cgroup;

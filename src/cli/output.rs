@@ -1,7 +1,7 @@
 //! Results go to standard output, and notes to standard error.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -14,11 +14,20 @@ use crate::sys::signals;
 
 /// Prints a line. When the reader has gone, as `head` does, this ends the program quietly.
 pub fn say(text: impl Display) -> Result<()> {
-    let written = std::io::stdout().write_all(format!("{text}\n").as_bytes());
+    let written = io::stdout().write_all(format!("{text}\n").as_bytes());
     if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         signals::suffer(Signal::PIPE).context(|| "cannot write the output")?;
     }
     written.context(|| "cannot write the output")
+}
+
+/// Prints a whole report. A reader that has had enough, such as `head`, is no failure.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context(|| "cannot write the output"),
+    }
 }
 
 pub fn say_json(value: &impl Serialize) -> Result<()> {
@@ -27,7 +36,7 @@ pub fn say_json(value: &impl Serialize) -> Result<()> {
 
 /// With standard error gone, nobody can be told.
 pub fn note(text: impl Display) {
-    std::io::stderr().write_all(format!("jobpen: {text}\n").as_bytes()).ok();
+    io::stderr().write_all(format!("jobpen: {text}\n").as_bytes()).ok();
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +49,7 @@ pub enum Colour {
 pub fn paint(text: &str, colour: Option<Colour>) -> String {
     let is_wanted = || {
         std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && std::io::stdout().is_terminal()
+            && io::stdout().is_terminal()
     };
     match colour.filter(|_| is_wanted()) {
         Some(colour) => format!("\x1b[{}m{text}\x1b[0m", colour as u8),

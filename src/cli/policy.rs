@@ -5,11 +5,11 @@ mod eval;
 mod show;
 mod simulate;
 
-use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::error::{Context, Result};
+use super::output::print;
+use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,15 +49,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Command::Simulate(simulate) => simulate::run(&args.common, &simulate)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// A reader that has had enough, such as `head`, is no failure.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context(|| "cannot write the output"),
-    }
 }
 
 fn print_json(value: &impl serde::Serialize) -> Result<()> {

@@ -3,11 +3,12 @@
 mod disk;
 
 use std::collections::HashSet;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::output::{note, print};
 use crate::classad::Expr;
 use crate::config::Diagnostic;
 use crate::error::{Context, Error, Result};
@@ -54,20 +55,15 @@ impl CheckedFile {
 
     /// Prints a dry run.
     pub fn print(&self, as_json: bool) -> Result<()> {
-        let mut out = BufWriter::new(io::stdout().lock());
-        let written = match as_json {
+        print(|out| match as_json {
             true => writeln!(out, "{:#}", self.trial.iter().map(to_json).collect::<Value>()),
-            false => describe(&mut out, &self.trial),
-        };
-        match written.and_then(|()| out.flush()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            other => other.context(|| "cannot print the jobs"),
-        }
+            false => describe(out, &self.trial),
+        })
     }
 }
 
 fn warn(warning: &Diagnostic) {
-    eprintln!("jobpen: warning: {warning}");
+    note(format!("warning: {warning}"));
 }
 
 fn check_paths(jobs: &[Job]) -> Result<Vec<Diagnostic>, Diagnostic> {
@@ -103,7 +99,7 @@ fn to_json(job: &Job) -> Value {
     object.into()
 }
 
-fn describe(out: &mut impl Write, jobs: &[Job]) -> io::Result<()> {
+fn describe(out: &mut dyn Write, jobs: &[Job]) -> io::Result<()> {
     for (process, job) in jobs.iter().enumerate() {
         let Submission { spec, environment } = &job.submission;
         writeln!(out, "{TRIAL_CLUSTER}.{process}  {}", shell_words(&texts(&spec.command)))?;

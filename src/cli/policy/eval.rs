@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{Common, print, print_json};
 use crate::classad::{Ad, Context, Expr, Name, Side};
+use crate::cli::output::note;
 use crate::config::{Config, Expansion, closest, quoted};
 use crate::error::{Error, Result};
 use crate::job::plain;
@@ -58,7 +59,7 @@ pub fn run(common: &Common, args: Args) -> Result<()> {
     let context = Context { utc_offset, ..Context::new(&book, &job, host.now) };
     let evaluation = context.run(Side::My, &rule.expr);
     if let Some(limit) = evaluation.exceeded {
-        eprintln!("jobpen: {limit}, which gives error");
+        note(format!("{limit}, which gives error"));
     }
     let explainer = || Explainer::new(context, &book, Side::My);
     let explanation = args.explain.then(|| {
