@@ -34,15 +34,18 @@ impl Scheduler {
     /// Refuses jobs of one user that could never start, or that are too many.
     pub fn check(&self, jobs: &[Job]) -> Result<(), Invalid> {
         let settings = self.settings();
-        for job in jobs {
-            if let Some(why) = self.too_large(job) {
-                return Err(Invalid(why));
-            }
-            if let Some(pids) = job.spec.limits.pids.filter(|pids| *pids > settings.job_pids) {
-                let most = settings.job_pids;
-                return Err(Invalid(format!(
-                    "--pids {pids} is above this node's limit of {most} (JOBPEN_JOB_PIDS)"
-                )));
+        let too_many_pids = |job: &Job| {
+            let most = settings.job_pids;
+            let pids = job.spec.limits.pids.filter(|pids| *pids > most)?;
+            Some(format!("--pids {pids} is above this node's limit of {most} (JOBPEN_JOB_PIDS)"))
+        };
+        for (place, job) in (1..).zip(jobs) {
+            match (self.too_large(job).or_else(|| too_many_pids(job)), jobs.len()) {
+                (None, _) => {}
+                (Some(why), 1) => return Err(Invalid(why)),
+                (Some(why), count) => {
+                    return Err(Invalid(format!("job {place} of {count}: {why}")));
+                }
             }
         }
         let Some(owner) = jobs.first().map(|job| &job.owner) else { return Ok(()) };

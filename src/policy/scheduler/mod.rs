@@ -333,7 +333,7 @@ impl Scheduler {
 
     /// Takes a job out of its slot, or out of the queue.
     fn vacate_place(&mut self, id: JobId, now: Now) -> Option<Box<Run>> {
-        /// With more barred jobs than this, they wait for the next poll.
+        /// How many barred jobs get another look at once. The others wait for the next poll.
         const FEW: usize = 16;
         let entry = self.jobs.get_mut(&id)?;
         let Some(run) = entry.run.take() else {
@@ -346,9 +346,7 @@ impl Scheduler {
         self.occupancy.leave(id, entry.rank, entry.job.request(), run.slot);
         self.node.last_slot = self.occupancy.last_slot();
         self.idle_state.since = now.moment;
-        if self.barred.len() <= FEW {
-            self.queue.extend(std::mem::take(&mut self.barred));
-        }
+        self.queue.extend(std::iter::from_fn(|| self.barred.pop_first()).take(FEW));
         self.must_admit = true;
         Some(run)
     }

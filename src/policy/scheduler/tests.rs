@@ -89,6 +89,25 @@ fn adopted_jobs_keep_their_slots_and_room() {
 }
 
 #[test]
+fn a_long_queue_of_barred_jobs_moves_without_waiting_for_a_poll() {
+    let mut scheduler = Scheduler::new(policy("NUM_CPUS = 2"), at(0));
+    let needs_idle_node = [("Requirements", "TARGET.Cpus >= 2")];
+    (1..=100).for_each(|number| scheduler.enqueue(job(number, &needs_idle_node), at(0)));
+    for number in 1..=100 {
+        assert_eq!(settle(&mut scheduler, at(0)), [format!("start {number} in 1")]);
+        scheduler.remove(id(number), at(0));
+    }
+}
+
+#[test]
+fn a_refusal_names_the_job_of_a_batch() {
+    let scheduler = Scheduler::new(policy("NUM_CPUS = 2"), at(0));
+    let jobs = [job(1, &[]), try_job(2, 9.0, &[]).unwrap(), job(3, &[])];
+    assert!(scheduler.check(&jobs).unwrap_err().0.starts_with("job 2 of 3: the job can never fit"));
+    assert!(scheduler.check(&jobs[1..2]).unwrap_err().0.starts_with("the job can never fit"));
+}
+
+#[test]
 fn an_adopted_hold_lasts_as_long_as_the_policy_says() {
     let text = "SUSPEND = false\nCONTINUE = $(ActivityTimer) > 25";
     let mut scheduler = Scheduler::new(policy(text), at(0));
