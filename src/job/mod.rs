@@ -25,7 +25,7 @@ pub use record::{
 };
 pub use signal::{Signal, StopSignal};
 pub use size::Size;
-pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, Owner, SignalTo, Submission};
+pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, Owner, SignalTo, Submission, program_name};
 pub use text::{OsText, plain, shell_words};
 pub use time::{Moment, Span};
 

@@ -97,6 +97,11 @@ pub struct JobSpec {
     pub process: Option<u32>,
 }
 
+/// The last part of a command's path, for sentences about the main process.
+pub fn program_name(path: &str) -> String {
+    path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(path).chars().take(64).collect()
+}
+
 impl JobSpec {
     /// The job's ladder, with the node's defaults for what it left open.
     pub fn ladder_or(&self, signal: StopSignal, grace: Span) -> Ladder {
@@ -123,11 +128,8 @@ impl JobSpec {
         }
     }
 
-    /// The last part of the command's path, for sentences about the main process.
     pub fn program(&self) -> String {
-        let path = self.command.first().map(OsText::to_string).unwrap_or_default();
-        let name = path.rsplit('/').find(|part| !part.is_empty());
-        name.unwrap_or(&path).chars().take(64).collect()
+        program_name(&self.command.first().map(OsText::to_string).unwrap_or_default())
     }
 
     /// Refuses what no single value shows to be wrong.

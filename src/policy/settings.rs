@@ -217,7 +217,7 @@ impl KnobReader<'_> {
             self.refuse("bad-value", knob, "a comment needs a line of its own");
             return None;
         }
-        let words = text.as_str().split(|c: char| c == ',' || c.is_whitespace());
+        let words = text.as_str().split(is_separator);
         Some(words.filter(|word| !word.is_empty()).map(String::from).collect())
     }
 }
@@ -225,4 +225,9 @@ impl KnobReader<'_> {
 /// A number that is not negative, nor a boolean in disguise.
 fn quantity(value: &Value) -> Option<f64> {
     value.number().filter(|number| *number >= 0.0 && !matches!(value, Value::Bool(_)))
+}
+
+/// Between the words of a knob that is a list.
+pub fn is_separator(c: char) -> bool {
+    c == ',' || c.is_whitespace()
 }

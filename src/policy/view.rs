@@ -173,7 +173,7 @@ impl MachineAd<'_> {
         match attribute {
             Machine => host.name.as_str().into(),
             OpSys => "LINUX".into(),
-            Arch => std::env::consts::ARCH.replace("x86", "X86").as_str().into(),
+            Arch => crate::config::architecture().into(),
             TotalCpus => cpus(capacity),
             TotalMemory => mib(capacity.memory),
             DetectedCpus => i64::from(host.cpus).into(),

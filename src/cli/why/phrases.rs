@@ -3,16 +3,13 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::job::{Cause, Death, OomScope, Record, Signal, Size, Span, Stop};
+use crate::job::{Cause, Death, OomScope, Record, Signal, Size, Span, Stop, program_name};
 
 /// How many processes a sentence names before it counts the rest.
 const MAX_NAMED: usize = 3;
 
-/// The last part of the command's path.
 pub fn program(record: &Record) -> String {
-    let path = record.command.first().map_or("the command", String::as_str);
-    let name = path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(path);
-    name.chars().take(64).collect()
+    program_name(record.command.first().map_or("the command", String::as_str))
 }
 
 /// A signal's name, with what it means where that is not obvious.

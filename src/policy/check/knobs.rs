@@ -6,6 +6,7 @@ use super::Finding;
 use crate::config::{Config, closest};
 use crate::policy::attributes::known_names;
 use crate::policy::rules::Knob;
+use crate::policy::settings::is_separator;
 use crate::policy::{Policy, knob_names};
 
 /// HTCondor's knobs that only look like slips for ours.
@@ -15,7 +16,7 @@ const OTHER_KNOBS: [&str; 5] =
 /// Only in what jobpen reads: other daemons' knobs use macros that only HTCondor has.
 pub fn undefined_macros(config: &Config) -> Vec<Finding> {
     let listed = ["STARTD_ATTRS", "STARTD_EXPRS"].map(|list| config.get(list).ok().flatten());
-    let listed = listed.iter().flatten().flat_map(|list| list.as_str().split([',', ' ', '\t']));
+    let listed = listed.iter().flatten().flat_map(|list| list.as_str().split(is_separator));
     let names = knob_names().chain(listed);
     let expansions = names.filter_map(|name| config.expand(config.definition(name)?).ok());
     let mut findings = Vec::new();
