@@ -10,10 +10,10 @@ use std::time::Duration;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::sleep;
 
-use super::Agent;
 use super::finishing::End;
 use super::keepers::Line;
 use super::live::{Attempt, Reply, Stage};
+use super::{Agent, RETRY};
 use crate::error::{Error, Result, fail};
 use crate::history::Write;
 use crate::job::{JobId, Phase};
@@ -25,10 +25,9 @@ use crate::placement::ScopePlan;
 use crate::policy::Status;
 use crate::spool::{Entry, Replay, Spool};
 
-pub const RETRY: Duration = Duration::from_secs(1);
 /// How often a start may fail, for reasons that are not the job's, before the job is given up.
 const MAX_FAILED_STARTS: u32 = 5;
-/// A keeper that holds the lock and does not listen is between the two.
+/// How long to wait for a keeper that holds its spool and does not listen: it is starting or ending.
 const KEEPER_IS_NEAR: Duration = Duration::from_millis(10);
 
 pub struct Tending {
@@ -169,7 +168,7 @@ impl Tending {
                 return (end, None);
             }
             let found = match self.is_claimed {
-                false => self.claim().await.map(|()| Found::Nothing),
+                false => self.store_claim().await.map(|()| Found::Nothing),
                 true if self.spool.exists() || self.rules.is_none() => self.find_keeper().await,
                 true => self.launch().await,
             };
@@ -199,7 +198,7 @@ impl Tending {
         }
     }
 
-    async fn claim(&mut self) -> Result<()> {
+    async fn store_claim(&mut self) -> Result<()> {
         let row = self.agent.with_job(self.id, |live| live.row());
         self.agent.history.write(Write::Unfinished(row.into_iter().collect())).await?;
         (self.is_claimed, self.failures) = (true, 0);

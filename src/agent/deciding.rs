@@ -65,10 +65,7 @@ impl Agent {
         let decisions = self.scheduler.borrow_mut().decide(now());
         for decision in decisions {
             match decision {
-                Decision::Start { job, slot, rules, reason } => {
-                    tracing::debug!(job_id = %job, "job {job} gets slot {slot}: {}", plain(reason));
-                    self.start(job, slot, rules);
-                }
+                Decision::Start { job, slot, rules, .. } => self.start(job, slot, rules),
                 Decision::Order { job, order } => self.ask(job, Request::Order(order)),
                 Decision::Reclaim { job } => self.reclaim(job),
                 Decision::Flapping { job, reason } => self.note(job, EventKind::Flapping, reason),

@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use super::Agent;
-use super::attempt::RETRY;
 use super::live::{Live, Stage};
+use super::{Agent, RETRY};
 use crate::clock;
 use crate::error::Error;
 use crate::history::{Finished, Write};
@@ -73,8 +72,8 @@ impl Agent {
             let record = final_record(live, end);
             let is_requeued = live.ticket.may_requeue
                 && live.environment.is_some()
-                && record.outcome != Some(Outcome::OutOfMemory)
-                && record.stop.as_ref().is_some_and(|stop| stop.cause.allows_requeue());
+                && record.allows_requeue()
+                && !self.spools.spool(id, live.ticket.attempt).is_dismissed();
             (record, is_requeued)
         });
         let last = match concluded {

@@ -45,6 +45,9 @@ use crate::watch::Watcher;
 use live::Live;
 pub use startup::{Options, run};
 
+/// How long to wait before trying again what failed.
+const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
+
 struct Agent {
     /// The jobs that have not finished, and those whose end is not yet in the history.
     jobs: RefCell<BTreeMap<JobId, Live>>,

@@ -81,7 +81,7 @@ impl Agent {
         while let Some(registered) = self.with_watcher(register) {
             if let Err(error) = async { any_readable(registered?).await }.await {
                 tracing::warn!("cannot wait for crashes: {error}");
-                tokio::time::sleep(super::attempt::RETRY).await;
+                tokio::time::sleep(super::RETRY).await;
             }
             let rest = self.with_watcher(|watcher| {
                 self.pass_on_news(watcher);

@@ -10,7 +10,7 @@ use super::jobs::Jobs;
 use super::output::{local_time, note, say, say_json};
 use crate::api::{self, CallError};
 use crate::error::{Context, Result};
-use crate::job::{Event, JobId, plain};
+use crate::job::{Event, JobId, Span, plain};
 use crate::spool::Runs;
 
 #[derive(clap::Args)]
@@ -24,6 +24,9 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 }
+
+/// How often to look for an agent that starts after us. It tells what we missed meanwhile.
+const LOOK_FOR_AGENT: Span = Span::from_secs(1);
 
 type News = Sender<Result<Vec<Event>>>;
 
@@ -113,6 +116,15 @@ fn follow_runs(inotify: &Inotify, runs: &Runs, news: &News) -> Result<()> {
 }
 
 fn follow_agent(mut jobs: Jobs, news: &News) -> Result<()> {
+    let ask = |jobs: &mut Jobs| {
+        let all = api::Events { job: None, follow: Some(true) };
+        jobs.agent().map(|agent| agent.send("Events", all, true)).transpose()
+    };
+    while jobs.agent().is_none() {
+        std::thread::sleep(LOOK_FOR_AGENT.duration());
+        jobs.look_for_agent()?;
+        ask(&mut jobs)?;
+    }
     while let Some(agent) = jobs.agent() {
         match agent.next::<Vec<Event>>() {
             Ok((events, _)) => {
@@ -122,8 +134,7 @@ fn follow_agent(mut jobs: Jobs, news: &News) -> Result<()> {
             }
             Err(CallError::Gone) => {
                 jobs.reconnect()?;
-                let again = api::Events { job: None, follow: Some(true) };
-                jobs.agent().map(|agent| agent.send("Events", again, true)).transpose()?;
+                ask(&mut jobs)?;
             }
             Err(error) => return Err(error.into()),
         }

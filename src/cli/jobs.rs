@@ -29,6 +29,20 @@ fn is_settled(record: &Record) -> bool {
     record.is_finished() || record.stuck
 }
 
+fn may_be_requeued(kept: &Kept) -> bool {
+    let job = &kept.replay.header.job;
+    matches!(job.id, JobId::Agent(_)) && job.spec.requeue
+}
+
+/// Whether what has ended is only an attempt.
+fn will_run_again(kept: &Kept) -> bool {
+    let record = kept.record();
+    may_be_requeued(kept)
+        && record.is_finished()
+        && record.allows_requeue()
+        && !kept.spool.is_dismissed()
+}
+
 impl Jobs {
     pub fn open() -> Result<Self> {
         if let Err(error) = run::sweep() {
@@ -111,6 +125,7 @@ impl Jobs {
         }
         let mut named: Vec<_> = (self.all_kept(true)?.iter().map(|kept| &kept.replay.header.job))
             .filter(|job| job.spec.name.as_ref().is_some_and(|name| name.as_str() == text))
+            .filter(|job| matches!(job.id, JobId::Run(_)) || job.owner.uid == geteuid().as_raw())
             .map(|job| (job.submitted_at, job.id))
             .collect();
         match self.agent.as_mut().map(|agent| agent.call::<Record>("Show", on(text))) {
@@ -119,9 +134,16 @@ impl Jobs {
             Some(Err(error)) if named.is_empty() => return Err(error.into()),
             Some(Err(error)) => note(format!("looking only at jobs of `jobpen run`: {error}")),
         }
-        match named.into_iter().max() {
-            Some((_, id)) => Ok(id),
-            None => fail!("you have no job named '{}'; see `jobpen list --all`", plain(text)),
+        match (named.into_iter().max(), self.check_complete()) {
+            (Some((_, id)), Ok(())) => Ok(id),
+            (Some((_, id)), Err(_)) => {
+                note(format!("the agent is down, so taking job {id}, though a newer one may wait"));
+                Ok(id)
+            }
+            (None, Err(agent_is_down)) => Err(agent_is_down),
+            (None, Ok(())) => {
+                fail!("you have no job named '{}'; see `jobpen list --all`", plain(text))
+            }
         }
     }
 
@@ -165,11 +187,16 @@ impl Jobs {
         }
     }
 
+    pub fn look_for_agent(&mut self) -> Result<()> {
+        self.agent = Client::find()?;
+        Ok(())
+    }
+
     pub fn reconnect(&mut self) -> Result<()> {
         let give_up = clock::now() + AGENT_RESTART;
         while clock::now() < give_up {
             std::thread::sleep(RECONNECT_EVERY.duration());
-            self.agent = Client::find()?;
+            self.look_for_agent()?;
             if self.agent.is_some() {
                 return Ok(());
             }
@@ -179,13 +206,16 @@ impl Jobs {
 
     /// Returns when the job has finished, or is stuck.
     pub fn wait(&mut self, id: JobId) -> Result<Record> {
-        let Some(mut kept) = self.kept(id)? else {
-            return self.across_restarts(id, |agent| agent.call("Wait", on(id)));
-        };
-        while !is_settled(&kept.record()) {
-            kept.await_change()?;
+        if let Some(mut kept) = self.kept(id)? {
+            while !is_settled(&kept.record()) {
+                kept.await_change()?;
+            }
+            if !will_run_again(&kept) {
+                return Ok(kept.record());
+            }
+            self.look_for_agent()?;
         }
-        Ok(kept.record())
+        self.across_restarts(id, |agent| agent.call("Wait", on(id)))
     }
 
     /// Gives each of a job's events to `each`; with `follow`, until the job has finished.
@@ -239,6 +269,9 @@ impl Jobs {
             };
             return Ok(self.agent_for(id)?.call(method, parameters)?);
         };
+        if matches!(deed, Deed::Vacate | Deed::Kill) && may_be_requeued(&kept) {
+            kept.spool.dismiss()?;
+        }
         let actor = geteuid().as_raw();
         let holder = Holder::of(actor, kept.replay.header.job.owner.uid);
         for request in Request::for_deed(deed, &users::name_of(actor), holder) {

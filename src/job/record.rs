@@ -385,6 +385,12 @@ impl Record {
         }
     }
 
+    /// Whether this end puts a job with `--requeue` back in the queue.
+    pub fn allows_requeue(&self) -> bool {
+        self.outcome != Some(Outcome::OutOfMemory)
+            && self.stop.as_ref().is_some_and(|stop| stop.cause.allows_requeue())
+    }
+
     pub fn is_finished(&self) -> bool {
         self.phase == Phase::Finished
     }

@@ -22,7 +22,7 @@ const GLANCE: Span = Span::from_millis(200);
 const RETRY: Span = Span::from_millis(2);
 
 pub struct Kept {
-    spool: Spool,
+    pub spool: Spool,
     /// Only the user who started a job gives it a new keeper: root does not trust another's spool.
     is_own: bool,
     pub replay: Replay,

@@ -88,8 +88,22 @@ impl Spool {
         }
     }
 
+    fn dismissal(&self) -> PathBuf {
+        self.0.path().with_extension("dismissed")
+    }
+
+    /// Tells the next agent not to queue the job again. The keeper may be gone, so this is a file.
+    pub fn dismiss(&self) -> Result<()> {
+        File::create(self.dismissal()).map(drop).context(|| format!("cannot write beside {self}"))
+    }
+
+    pub fn is_dismissed(&self) -> bool {
+        self.dismissal().exists()
+    }
+
     pub fn remove(&self) -> Result<()> {
-        dirs::remove_file(&self.socket()).and(dirs::remove_file(self.0.path()))
+        let beside = dirs::remove_file(&self.socket()).and(dirs::remove_file(&self.dismissal()));
+        beside.and(dirs::remove_file(self.0.path()))
     }
 }
 

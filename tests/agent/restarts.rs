@@ -91,6 +91,67 @@ fn its_own_user_controls_jobs_while_the_agent_is_down() {
     assert_has(&node.wait(&id), json!({"outcome": "killed", "attempt": 1}));
 }
 
+/// A job with `--requeue` that policy has begun to stop, and an agent that is down.
+fn preempted_without_agent() -> (Node, String) {
+    let mut node = Node::new("PREEMPT = Hot =?= true");
+    let id = node.launch(&format!("--requeue {STUBBORN}"));
+    node.ok("node set Hot=true");
+    node.await_record(&id, json!({"phase": "vacating"}));
+    node.ok("node unset Hot");
+    node.stop(libc::SIGUSR2);
+    (node, id)
+}
+
+#[test]
+fn a_job_that_is_killed_while_the_agent_is_down_is_not_queued_again() {
+    for is_gone_already in [false, true] {
+        let (mut node, id) = preempted_without_agent();
+        if is_gone_already {
+            node.ok(&format!("signal KILL {id}"));
+            node.await_record(&id, json!({"phase": "finished"}));
+        }
+        node.ok(&format!("kill {id}"));
+        node.start();
+        assert_has(&node.wait(&id), json!({"attempt": 1}));
+    }
+}
+
+#[test]
+fn the_end_of_an_attempt_is_not_the_jobs_while_the_agent_is_down() {
+    let (mut node, id) = preempted_without_agent();
+    node.ok(&format!("signal KILL {id}"));
+    node.jobpen(&format!("wait {id}")).exits(125).says("the agent is down");
+    node.start();
+    node.await_record(&id, json!({"phase": "running", "attempt": 2}));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_name_never_means_another_users_job_while_the_agent_is_down() {
+    let mut node = Node::new("");
+    let options = "--name nap --output /dev/null --error /dev/null";
+    let id = node.submit(&format!("--user nobody {options} sleep 300"));
+    node.await_record(&id, json!({"phase": "running"}));
+    node.stop(libc::SIGUSR2);
+    node.jobpen("kill nap").exits(1).says("the agent is down");
+    node.start();
+    assert_has(&node.show(&id), json!({"phase": "running"}));
+}
+
+#[test]
+fn following_events_takes_in_an_agent_that_starts_later() {
+    let mut node = Node::new("");
+    node.stop(libc::SIGTERM);
+    node.ok("run true");
+    let mut follower = node.spawn("exec jobpen events --follow");
+    follower.expect("finished");
+    node.start();
+    node.submit("false");
+    follower.expect("exited 1");
+    follower.signal(libc::SIGTERM);
+    follower.finish();
+}
+
 #[test]
 fn after_a_reboot_running_jobs_are_lost_and_pending_ones_run() {
     let mut node = Node::new("NUM_CPUS = 1");

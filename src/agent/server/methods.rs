@@ -1,7 +1,6 @@
 //! The methods of `io.jobpen.Agent`, and those that every Varlink service has.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
@@ -40,7 +39,7 @@ fn invalid(why: impl ToString) -> Stop {
     service_error("InvalidParameter", "parameter", why)
 }
 
-fn parameters<T: DeserializeOwned>(call: &Call) -> Result<T, Stop> {
+fn parameters<'a, T: Deserialize<'a>>(call: &Call<'a>) -> Result<T, Stop> {
     serde_json::from_str(call.parameters.map_or("{}", |raw| raw.get())).map_err(invalid)
 }
 
@@ -130,8 +129,7 @@ impl Connection {
         }
         let share = self.share.clone();
         let permit = share.submitting.acquire().await;
-        let Submit { jobs, environment, first_id } =
-            serde_json::from_str(call.parameters.map_or("{}", |raw| raw.get())).map_err(invalid)?;
+        let Submit { jobs, environment, first_id } = parameters(call)?;
         crate::agent::queueing::check_batch(jobs.len())?;
         let read = |raw: &serde_json::value::RawValue| {
             submission(serde_json::from_str(raw.get()).map_err(invalid)?)
