@@ -20,6 +20,9 @@ fn main() {
         && variable("TARGET") == "x86_64-unknown-linux-gnu"
         && is_usual_linker
     {
+        // A file that is written through a mapping stays cached in single pages, and each start
+        // then takes longer to map it. Despite its name, this makes LLD 21 and later use `write`.
+        println!("cargo::rustc-link-arg-bins=-Wl,--mmap-output-file");
         println!("cargo::rustc-link-arg-bins=-T{}/start-up.ld", variable("CARGO_MANIFEST_DIR"));
     }
 }

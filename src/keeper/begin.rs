@@ -1,31 +1,26 @@
 //! How a keeper comes by its job: by starting it, or from the spool of a keeper that died.
 
 use std::io::Read;
-use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use nix::errno::Errno;
-use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{chdir, dup2_stdin, dup2_stdout, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::child::{Child, Manner};
+use super::child::Manner;
 use super::journal::{Journal, as_message};
 use super::main_process::MainProcess;
 use super::peers::{PeerId, Peers};
 use super::pen::{Pen, Place};
+use super::spawning::Outfit;
 use super::{Keeper, Parting, private_tmp};
 use crate::cgroup::CgroupRef;
 use crate::error::{Context, Error, Result, fail};
-use crate::job::{
-    Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, Span, StartFailure, StartStep,
-    set_variable,
-};
+use crate::job::{Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, Span};
 use crate::lifecycle::{Input, Lifecycle};
 use crate::spool::{self, Header, Job, MainId, Spool, State, VERSION, Writer};
-use crate::sys::{descriptors, process};
+use crate::sys::descriptors;
 use crate::users::Identity;
 use crate::{clock, dirs};
 
@@ -85,6 +80,7 @@ impl<'a> Keeper<'a> {
             gauges: Default::default(),
             waiters: Vec::new(),
             watcher: None,
+            shortcut: Default::default(),
             let_go_at: None,
             ending: Default::default(),
         })
@@ -104,37 +100,6 @@ impl<'a> Keeper<'a> {
         listening.context(|| format!("cannot make a socket beside {}", self.spool))
     }
 
-    fn spawn(&mut self, launch: Launch, manner: &Manner) -> Result<()> {
-        let Launch { mut environment, identity, .. } = launch;
-        let Some(Pen { cgroup, .. }) = &self.pen else { fail!("the job has no cgroup") };
-        let job = &self.header.job;
-        set_variable(&mut environment, "JOBPEN_JOB_ID", Some(job.id.to_string().as_bytes()));
-        set_variable(&mut environment, "JOBPEN_CGROUP_PARENT", None);
-        if let Some(tmp) = &self.header.private_tmp {
-            set_variable(&mut environment, "TMPDIR", Some(tmp.path.bytes()));
-        }
-        prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
-        let (ours, report) = UnixStream::pair().context(|| "cannot make a socket pair")?;
-        let identity = identity.as_ref();
-        let child =
-            Child { job, environment: &environment, identity, manner, cgroup, report: &report };
-        self.journal.state.life = Lifecycle::new(clock::now());
-        let pid = match process::fork_into(cgroup.as_fd(), |is_in| child.become_job(is_in)) {
-            Err(Errno::EACCES | Errno::ENOENT) => fail!(
-                "cannot start a process in {cgroup}: that takes the right to write cgroup.procs \
-                 in a cgroup above both it and jobpen; start jobpen inside the delegated tree"
-            ),
-            Err(Errno::EOPNOTSUPP | Errno::EBUSY) => fail!(
-                "cannot start a process in {cgroup}: its parent is threaded, or has controllers \
-                 and processes at once; name another with --cgroup-parent"
-            ),
-            pid => pid.context(|| format!("cannot start a process in {cgroup}"))?,
-        };
-        self.journal.state.main = Some(MainId { pid: pid.as_raw(), born_by: clock::since_boot() });
-        self.main = MainProcess::Child { pid, report: Some(ours) };
-        Ok(())
-    }
-
     /// Lets go of the caller's pipes and directory, so that only the job keeps them in use.
     pub(super) fn let_go(&mut self) {
         let released = release_streams().and(chdir("/").context(|| "cannot leave the directory"));
@@ -142,8 +107,8 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// When to [`release_streams`]. That is a tenth of the cost of a job that is over by then.
-pub const LET_GO_AFTER: Span = Span::from_millis(4);
+/// When to [`release_streams`]. A job that is over by then is spared that work.
+pub const LET_GO_AFTER: Span = Span::from_millis(20);
 
 /// Closes all that this process inherited but standard error.
 pub fn release_streams() -> Result<()> {
@@ -167,7 +132,7 @@ fn prepare(launch: &Launch, header: &mut Header, pen: &mut Option<Pen>) -> Resul
 }
 
 /// Starts a job, and keeps it to its end.
-pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Parting> {
+pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parting> {
     let mut header = Header {
         version: VERSION,
         job: launch.job.clone(),
@@ -186,7 +151,7 @@ pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Part
     let noted = post.writer.append(&header_line);
     let noted = noted.context(|| format!("cannot write {}", post.spool));
     let mut ready = prepared.and(noted);
-    if let (Manner::Transparent(_), Some(front)) = (manner, &mut post.first_peer) {
+    if let (Manner::Transparent(_), Some(front)) = (&manner, &mut post.first_peer) {
         let mut is_watched = [0];
         if front.read_exact(&mut is_watched).is_err() {
             ready = Err(Error("`jobpen run` was killed before the job started".into()));
@@ -205,14 +170,13 @@ pub fn start(mut launch: Launch, manner: &Manner, mut post: Post) -> Result<Part
         keeper.journal.report(EventKind::Submitted, "given to `jobpen run`");
     }
     keeper.peers.queue(PeerId::FIRST, &as_message("header", &header_line));
-    let spawned = ready.and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(launch, manner));
-    if let Err(error) = spawned {
-        keeper.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));
-        keeper.feed(Input::MainExited(None));
-    }
-    keeper.publish();
     keeper.let_go_at =
         matches!(manner, Manner::Transparent(_)).then(|| clock::now() + LET_GO_AFTER);
+    let outfit = Outfit { environment: launch.environment, identity: launch.identity, manner };
+    if let Err(error) = ready.and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(outfit)) {
+        keeper.fail_to_start(error);
+    }
+    keeper.publish();
     keeper.run()
 }
 

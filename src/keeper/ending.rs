@@ -65,7 +65,7 @@ impl Keeper<'_> {
         let emptied = clock::now();
         // First, so that the watcher works on its answer while the cgroup is removed.
         if let Some(watcher) = self.watcher {
-            self.publish();
+            self.store();
             self.peers.send(watcher, &Message::Drain);
         }
         if let Some(pen) = &self.pen {

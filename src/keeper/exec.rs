@@ -39,6 +39,15 @@ fn attempt(file: &CStr, arguments: &[CString], environment: &[CString]) -> Errno
     errno
 }
 
+/// The files that `program` may be, in order.
+pub fn candidates(program: &OsText, environment: &[OsText]) -> impl Iterator<Item = CString> {
+    let (name, path) = (program.bytes(), variable(environment, "PATH").unwrap_or(DEFAULT_PATH));
+    let is_path = name.contains(&b'/');
+    let dirs = path.split(|byte| *byte == b':').filter(move |_| !is_path && !name.is_empty());
+    let found = dirs.map(move |dir| [if dir.is_empty() { b"." } else { dir }, b"/", name].concat());
+    is_path.then(|| name.to_vec()).into_iter().chain(found).filter_map(|f| CString::new(f).ok())
+}
+
 /// Returns only on failure.
 pub fn exec(command: &[OsText], environment: &[OsText]) -> StartFailure {
     let (Some(arguments), Some(variables), Some(program)) =
@@ -51,10 +60,7 @@ pub fn exec(command: &[OsText], environment: &[OsText]) -> StartFailure {
         return explain(&arguments[0], attempt(&arguments[0], &arguments, &variables));
     }
     let mut nearest = None;
-    let path = variable(environment, "PATH").unwrap_or(DEFAULT_PATH);
-    for dir in path.split(|byte| *byte == b':').filter(|_| !program.bytes().is_empty()) {
-        let dir = if dir.is_empty() { b"." } else { dir };
-        let Ok(file) = CString::new([dir, b"/", program.bytes()].concat()) else { continue };
+    for file in candidates(program, environment) {
         let errno = attempt(&file, &arguments, &variables);
         if nearest.is_none() && path_of(&file).is_file() {
             nearest = Some(explain(&file, errno));

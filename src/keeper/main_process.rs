@@ -7,10 +7,9 @@ use std::os::unix::net::UnixStream;
 use nix::poll::{PollFd, PollFlags};
 use nix::unistd::Pid;
 
-use super::child::ABOUT_TO_EXEC;
+use super::child::{ABOUT_TO_EXEC, GAVE_UP};
 use crate::error::{Context, Result};
-use crate::job::{Exit, Moment, Signal, Span};
-use crate::lifecycle::Input;
+use crate::job::{Exit, Moment, Signal, Span, StartFailure};
 use crate::procs;
 use crate::spool::MainId;
 use crate::sys::process::PidFd;
@@ -18,6 +17,13 @@ use crate::sys::process::PidFd;
 /// How long a replacement keeper waits to hear a status from whoever reaped the process.
 const WORD_FROM_REAPER: Span = Span::from_secs(2);
 const LOOK_AGAIN: Span = Span::from_millis(20);
+
+/// What a child has said by the time that it called `exec` or ended.
+pub enum Word {
+    Started,
+    Failed(StartFailure),
+    GaveUp(Pid),
+}
 
 pub enum MainProcess {
     /// Our own child. `report` is open until it has called `exec` or failed.
@@ -83,17 +89,18 @@ impl MainProcess {
     }
 
     /// Call this when [`Self::poll_fd`] is ready, or the child has ended.
-    pub fn on_ready(&mut self, now: Moment) -> Option<Input> {
+    pub fn on_ready(&mut self, now: Moment) -> Option<Word> {
         match std::mem::replace(self, Self::Gone) {
             Self::Child { pid, report } => {
                 *self = Self::Child { pid, report: None };
                 let mut said = Vec::new();
                 report?.read_to_end(&mut said).ok()?;
                 match said.strip_prefix(&[ABOUT_TO_EXEC]) {
-                    Some([]) => Some(Input::Started),
-                    rest => {
-                        serde_json::from_slice(rest.unwrap_or(&said)).ok().map(Input::StartFailed)
-                    }
+                    Some([]) => Some(Word::Started),
+                    rest => match rest.unwrap_or(&said) {
+                        [GAVE_UP] => Some(Word::GaveUp(pid)),
+                        failure => serde_json::from_slice(failure).ok().map(Word::Failed),
+                    },
                 }
             }
             Self::Adopted { pidfd, .. } => {

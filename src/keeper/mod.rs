@@ -19,6 +19,7 @@ mod private_tmp;
 pub mod protocol;
 mod requests;
 mod signalling;
+mod spawning;
 mod watching;
 
 use std::os::fd::AsFd;
@@ -41,12 +42,13 @@ pub use child::{Allowances, Inheritance, Manner};
 use ending::Ending;
 use gauges::Gauges;
 use journal::Journal;
-use main_process::MainProcess;
+use main_process::{MainProcess, Word};
 use peers::{News, PeerId, Peers};
 use pen::Pen;
 pub use pen::Place;
 use requests::Waiter;
 use signalling::Signalling;
+use spawning::Shortcut;
 pub use watching::{LAST_EXITS, findings};
 
 /// The kernel holds back notifications that follow one another within about 15 ms, so after a
@@ -75,6 +77,7 @@ struct Keeper<'a> {
     facts: Facts,
     recheck_until: Moment,
     main: MainProcess,
+    shortcut: Shortcut,
     signalling: Signalling,
     gauges: Gauges,
     waiters: Vec<Waiter>,
@@ -99,7 +102,11 @@ impl Keeper<'_> {
                 let is_attended = self.peers.has(PeerId::FIRST);
                 return Ok(Parting { header: self.header, state: self.journal.state, is_attended });
             }
-            if self.let_go_at.take_if(|at| clock::now() >= *at).is_some() {
+            if self
+                .let_go_at
+                .take_if(|at| !self.shortcut.is_open() && clock::now() >= *at)
+                .is_some()
+            {
                 self.let_go();
             }
             news = self.wait()?;
@@ -125,10 +132,16 @@ impl Keeper<'_> {
         self.tolerate(result)
     }
 
-    fn publish(&mut self) {
+    /// Writes what has changed. The peers get it with the next message, which spares them a wake-up.
+    fn store(&mut self) {
         if let Some(line) = self.journal.commit() {
-            self.peers.broadcast(&line);
+            self.peers.queue_entry(&line);
         }
+    }
+
+    fn publish(&mut self) {
+        self.store();
+        self.peers.flush();
     }
 
     fn look(&mut self) {
@@ -223,13 +236,20 @@ impl Keeper<'_> {
 
     fn main_exited(&mut self, exit: Option<Exit>) {
         self.main = MainProcess::Gone;
+        self.shortcut.close();
         self.feed(Input::MainExited(exit));
         self.expect_change();
     }
 
     fn hear_from_main(&mut self) {
-        if let Some(input) = self.main.on_ready(clock::now()) {
-            self.feed(input);
+        match self.main.on_ready(clock::now()) {
+            Some(Word::Started) => {
+                self.shortcut.close();
+                self.feed(Input::Started);
+            }
+            Some(Word::Failed(failure)) => self.feed(Input::StartFailed(failure)),
+            Some(Word::GaveUp(child)) => self.try_the_long_way(child),
+            None => {}
         }
     }
 
@@ -237,9 +257,12 @@ impl Keeper<'_> {
         while let Some((pid, exit)) = process::ended_child() {
             if self.main.pid() == Some(pid) {
                 self.hear_from_main();
+            }
+            // By now another may have taken its place.
+            if self.main.pid() == Some(pid) {
                 self.main_exited(Some(exit));
                 // Until it is reaped, its status outlives this keeper.
-                self.publish();
+                self.store();
             }
             process::reap(pid);
             self.reclaimer_ended(pid, exit);
@@ -282,7 +305,7 @@ impl Keeper<'_> {
             self.life().deadline(&self.header.job.rules),
             self.signalling.deadline(),
             self.gauges.deadline(),
-            self.let_go_at,
+            self.let_go_at.filter(|_| !self.shortcut.is_open()),
             self.main.deadline(now),
             self.waiters.iter().filter_map(Waiter::deadline).min(),
         ];

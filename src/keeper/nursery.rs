@@ -105,7 +105,7 @@ fn work(mut agent: &UnixStream) -> Result<()> {
             Some(_) if has_gone(agent) => {}
             Some(mut writer) => {
                 let post = Post { spool: &spool, writer: &mut writer, first_peer };
-                super::start(*launch, &Manner::Clean(allowances), post)?;
+                super::start(*launch, Manner::Clean(allowances), post)?;
             }
             None => drop(decline(agent, None)),
         },

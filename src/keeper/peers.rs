@@ -54,16 +54,19 @@ impl Peer {
         }
         if self.unsent.is_empty() {
             self.behind = 0;
-            self.missed.take().inspect(|entry| self.send_entry(entry));
+            if let Some(entry) = self.missed.take() {
+                self.queue_entry(&entry);
+                self.send(&[]);
+            }
         }
     }
 
-    fn send_entry(&mut self, entry: &[u8]) {
+    fn queue_entry(&mut self, entry: &[u8]) {
         if self.behind >= MAX_UNSENT_BYTES {
             self.missed = Some(entry.to_vec());
         } else {
             self.behind += entry.len();
-            self.send(entry);
+            self.unsent.extend(entry);
         }
     }
 
@@ -190,7 +193,14 @@ impl Peers {
         }
     }
 
-    pub fn broadcast(&mut self, line: &[u8]) {
-        self.peers.iter_mut().for_each(|peer| peer.send_entry(line));
+    pub fn queue_entry(&mut self, line: &[u8]) {
+        self.peers.iter_mut().for_each(|peer| peer.queue_entry(line));
+    }
+
+    pub fn flush(&mut self) {
+        self.peers
+            .iter_mut()
+            .filter(|peer| !peer.unsent.is_empty())
+            .for_each(|peer| peer.send(&[]));
     }
 }

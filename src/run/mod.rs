@@ -143,7 +143,7 @@ fn launch_and_attend(
                 return Ok(None);
             }
             let post = Post { spool, writer, first_peer: Some(theirs) };
-            keeper::start(launch, &Manner::Transparent(inheritance), post).map(Some)
+            keeper::start(launch, Manner::Transparent(inheritance), post).map(Some)
         })
     });
     let keeper = keeper.context(|| "cannot start the job's keeper")?;

@@ -27,13 +27,16 @@ pub(super) fn fill_closed() -> nix::Result<()> {
     Ok(())
 }
 
-/// Makes the standard descriptors that our caller had closed close again at `exec`.
+/// The standard descriptors that our caller had closed.
+pub fn caller_closed() -> impl Iterator<Item = RawFd> {
+    (0..).zip(&CALLER_CLOSED).filter(|(_, closed)| closed.load(Ordering::Relaxed)).map(|(fd, _)| fd)
+}
+
+/// Makes those close again at `exec`.
 pub fn pass_on_closed() {
-    for (fd, closed) in (0..).zip(&CALLER_CLOSED) {
-        if closed.load(Ordering::Relaxed) {
-            // SAFETY: the descriptor stays open in this program.
-            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
-        }
+    for fd in caller_closed() {
+        // SAFETY: the descriptor stays open in this program.
+        unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }
 

@@ -22,7 +22,14 @@ extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {
     };
     let words: Vec<OsString> = (0..count as isize).map(word).collect();
     let status = crate::cli::main(&words);
-    // An `ExitCode` can only be compared. Unlike a return, `exit` flushes standard output.
+    // An `ExitCode` can only be compared.
     let number = (0..=u8::MAX).find(|number| ExitCode::from(*number) == status);
-    std::process::exit(number.map_or(1, i32::from))
+    let number = number.map_or(1, i32::from);
+    if words.get(1).is_some_and(|command| command == "run") {
+        // SAFETY: `_exit` may be called at any time. `run` prints only whole lines, so it has
+        // nothing to flush, and is spared the page faults of the C library's last chores.
+        unsafe { libc::_exit(number) }
+    }
+    // Unlike a return, this flushes standard output.
+    std::process::exit(number)
 }

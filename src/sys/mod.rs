@@ -4,6 +4,7 @@ pub mod descriptors;
 mod entry;
 pub mod netlink;
 pub mod process;
+pub mod shortcut;
 pub mod signals;
 
 /// SQLite's full-text search, which we never use, calls this. Left to the C library, it would make

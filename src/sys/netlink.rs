@@ -111,7 +111,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub const MESSAGES: usize = 32;
+    /// More would fill pages of the stack that every `jobpen run` then has to fault in.
+    pub const MESSAGES: usize = 8;
     const BYTES: usize = 192;
 
     pub fn new() -> Self {

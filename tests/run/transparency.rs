@@ -137,6 +137,26 @@ fn a_script_with_no_interpreter_line_runs_in_a_shell() {
 }
 
 #[test]
+fn a_command_that_is_found_at_the_second_try_has_all_that_it_inherits() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path("first/tool")).unwrap();
+    sandbox.write_executable("tool", "read line <&3; echo $line $(pwd -P) $$; exit 4");
+    let script = format!("echo word | PATH=first:.:$PATH {} tool 3<&0", crate::RUN);
+    let output = sandbox.run(&script).exits(4).says_nothing();
+    let report = sandbox.report();
+    output.prints(&format!(
+        "word {} {}\n",
+        sandbox.path("").display().to_string().trim_end_matches('/'),
+        report["main_pid"]
+    ));
+    assert_has(&report, json!({"failures": [], "leftovers": []}));
+    assert_eq!(
+        crate::kinds(&sandbox.events("job")),
+        ["submitted", "started", "main-exited", "finished"]
+    );
+}
+
+#[test]
 fn run_inside_run_stays_inside() {
     let sandbox = Sandbox::new();
     let output = sandbox.run_job("jobpen run sh -c 'cat /proc/self/cgroup; exit 7'");
