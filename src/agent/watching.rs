@@ -87,7 +87,7 @@ impl Agent {
                 self.pass_on_news(watcher);
                 watcher.rest()
             });
-            tokio::time::sleep(rest.unwrap_or_default()).await;
+            tokio::time::sleep(rest.unwrap_or_default().duration()).await;
         }
     }
 

@@ -8,17 +8,17 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{Signal as Named, kill};
 use nix::unistd::Pid;
 
+use super::lookout::Lookout;
 use super::terminal::{Meaning, Signals};
 use super::{Shared, complain, record_of};
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{Cause, EventKind, Exit, Holder, Moment, Phase, Record, Signal, Span};
 use crate::keeper::link::Link;
 use crate::keeper::protocol::{Message, Request};
-use crate::keeper::{self, LAST_EXITS, Post, Resumption};
+use crate::keeper::{self, Post, Resumption};
 use crate::lifecycle::Order;
 use crate::spool::{Entry, Header, State};
 use crate::sys::process;
-use crate::watch::Watcher;
 use crate::{clock, procs};
 
 /// How long the main process has to stop by itself, so that an editor can restore the screen.
@@ -31,17 +31,13 @@ pub struct Front<'a> {
     keeper: Pid,
     link: Link,
     signals: Signals,
-    watcher: Option<Watcher<()>>,
+    lookout: Lookout,
     shared: &'a mut Shared,
     header: Option<Header>,
     state: State,
     /// How the main process ended, if it became our child when its keeper died.
     main_exit: Option<Exit>,
     replacements: u32,
-    /// Until when to leave the watcher alone.
-    rest_until: Moment,
-    /// Set while the keeper waits for the watcher's last findings.
-    drain_by: Option<Moment>,
     let_go_at: Option<Moment>,
     /// Whether Ctrl-Z may have stopped the main process.
     main_may_be_stopped: bool,
@@ -54,21 +50,19 @@ impl<'a> Front<'a> {
         keeper: Pid,
         lifeline: UnixStream,
         signals: Signals,
-        watcher: Option<Watcher<()>>,
+        lookout: Lookout,
         shared: &'a mut Shared,
     ) -> Self {
         Self {
             keeper,
             link: Link::new(lifeline),
             signals,
-            watcher,
+            lookout,
             shared,
             header: None,
             state: State::default(),
             main_exit: None,
             replacements: 0,
-            rest_until: Moment::default(),
-            drain_by: None,
             let_go_at: Some(clock::now() + keeper::LET_GO_AFTER),
             main_may_be_stopped: false,
             is_pausing: false,
@@ -84,7 +78,7 @@ impl<'a> Front<'a> {
             true => record_of(header, &self.state),
             false => header.record(&self.state),
         };
-        drop(self.watcher.take());
+        self.lookout.leave();
         let reported = self.shared.files.write_report(&record);
         if self.state.is_finished() {
             process::reap(self.keeper);
@@ -99,13 +93,11 @@ impl<'a> Front<'a> {
             return self.hear_keeper();
         }
         let now = clock::now();
-        let is_resting = self.drain_by.is_none() && now < self.rest_until;
         if self.let_go_at.take_if(|at| now >= *at).is_some() {
             complain(keeper::release_streams());
         }
-        let deadline = self.drain_by.or(is_resting.then_some(self.rest_until));
+        let (watched, deadline) = self.lookout.interest(now);
         let deadline = deadline.into_iter().chain(self.let_go_at).min();
-        let watched = self.watcher.iter().filter(|_| !is_resting).flat_map(Watcher::fds);
         let fds = [self.link.as_fd(), self.signals.as_fd()].into_iter().chain(watched);
         let mut fds: Vec<PollFd> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut fds, deadline.map(|at| (at - now).duration().into()), None) {
@@ -115,7 +107,7 @@ impl<'a> Front<'a> {
         match fds.iter().position(|fd| fd.any().unwrap_or(true)) {
             Some(0) => self.hear_keeper(),
             Some(1) => self.signals.next()?.map_or(Ok(()), |meaning| self.obey(meaning)),
-            None if self.drain_by.is_none() => Ok(()),
+            None if !self.lookout.is_ending() => Ok(()),
             _ => self.watch(),
         }
     }
@@ -128,7 +120,7 @@ impl<'a> Front<'a> {
                 self.take_in(*entry);
             }
             Some(Message::Drain) => {
-                self.drain_by = Some(clock::now() + LAST_EXITS);
+                self.lookout.begin_ending(&self.state);
                 self.watch()?;
             }
             Some(Message::Reply { .. }) => self.finish_pausing()?,
@@ -155,6 +147,7 @@ impl<'a> Front<'a> {
             return Ok(());
         }
         if self.state.life.holds().contains(&Holder::Terminal) {
+            self.lookout.close_door();
             return self.signals.stop_self();
         }
         // A job that is being stopped goes on to its end, and so do we.
@@ -184,17 +177,14 @@ impl<'a> Front<'a> {
     }
 
     fn watch(&mut self) -> Result<()> {
-        let Some(watcher) = &mut self.watcher else { return Ok(()) };
-        let has_news = !watcher.drain().is_empty();
-        self.rest_until = clock::now() + Span::clamped(watcher.rest().as_secs_f64());
+        let has_news = self.lookout.look(self.keeper, self.header.as_ref(), &self.state);
         // The keeper tells of a signal before it sends it, and we must know that first.
-        if has_news && self.drain_by.is_none() {
+        if has_news && !self.lookout.is_ending() {
             while self.link.is_readable_within(Span::ZERO)? && !self.state.is_finished() {
                 self.hear_keeper()?;
             }
         }
-        let Some(watcher) = &mut self.watcher else { return Ok(()) };
-        match keeper::findings(watcher, (), &self.state, has_news, &mut self.drain_by) {
+        match self.lookout.findings(&self.state, has_news) {
             Some(request) => self.link.send(None, request),
             None => Ok(()),
         }
@@ -291,13 +281,14 @@ impl<'a> Front<'a> {
             fail!("the job's keeper {end} again and again, so the job was killed");
         }
         self.reap()?;
-        self.drain_by = None;
+        self.lookout.cancel_ending();
         let resumption =
             Resumption { main_exit: self.main_exit, must_vacate: true, has_reaper: true };
         let (ours, theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
         let mut ours = Some(ours);
         let keeper = process::fork(|| {
-            drop((ours.take(), self.watcher.take()));
+            drop(ours.take());
+            self.lookout.abandon();
             self.shared.be_keeper(false, |spool, writer| {
                 keeper::resume(&resumption, Post { spool, writer, first_peer: Some(theirs) })
                     .map(Some)
@@ -307,7 +298,7 @@ impl<'a> Front<'a> {
             keeper.context(|| "cannot replace the job's keeper; `jobpen list` tries again")?;
         let Some(lifeline) = ours else { fail!("the lifeline is missing") };
         self.link = Link::new(lifeline);
-        if self.watcher.is_some() {
+        if self.lookout.is_watching() {
             self.link.send(None, Request::Watch)?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod files;
 mod front;
 mod kept;
+mod lookout;
 mod terminal;
 
 use std::collections::BTreeSet;
@@ -25,12 +26,12 @@ use crate::placement::{Choice, Leaf, Placement, ScopePlan};
 use crate::spool::{Job, Runs, Spool, Writer};
 use crate::sys::process;
 use crate::users::Account;
-use crate::watch::Watcher;
 use crate::{clock, dirs};
 
 pub use files::Files;
 use front::Front;
 pub use kept::{Kept, sweep};
+use lookout::Lookout;
 use terminal::Signals;
 
 pub struct Options {
@@ -109,7 +110,7 @@ pub fn run(options: Options) -> Result<Record> {
     };
     let mut shared = Shared { spool, writer, files, leaf };
     let place = launch.place.clone();
-    let record = launch_and_attend(launch, bus, signals, &mut shared);
+    let record = launch_and_attend(launch, bus, signals, &runs, &mut shared);
     if record.is_err() && matches!(shared.spool.replay(), Ok(None)) {
         complain(place.clear(id));
     }
@@ -128,6 +129,7 @@ fn launch_and_attend(
     launch: Launch,
     bus: Option<Bus>,
     signals: Signals,
+    runs: &Runs,
     shared: &mut Shared,
 ) -> Result<Record> {
     prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
@@ -161,13 +163,11 @@ fn launch_and_attend(
             return Err(error);
         }
     }
-    // Meanwhile the keeper makes the cgroup. Without a watcher, the record says that its coverage
-    // is partial, and `doctor` says why.
-    let mut watcher = Watcher::open().ok();
-    watcher.iter_mut().for_each(|watcher| watcher.track((), keeper.as_raw()));
+    // Meanwhile the keeper makes the cgroup.
+    let lookout = Lookout::open(runs, keeper);
     // A keeper that has died is dealt with below.
-    drop(lifeline.write_all(&[watcher.is_some().into()]));
-    Front::new(keeper, lifeline, signals, watcher, shared).attend()
+    drop(lifeline.write_all(&[lookout.is_watching().into()]));
+    Front::new(keeper, lifeline, signals, lookout, shared).attend()
 }
 
 impl Shared {

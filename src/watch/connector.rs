@@ -108,7 +108,7 @@ pub struct Connector {
     /// How many events the queue holds.
     pub capacity: usize,
     /// A copy in a forked child must not end its parent's subscription.
-    subscriber: u32,
+    pub subscriber: Option<u32>,
 }
 
 impl Connector {
@@ -123,7 +123,7 @@ impl Connector {
         let stamped = acknowledgement(&socket, token, capacity)?;
         let offset_micros = stamped.0 as i64 - stamped.clamp(before, after).0 as i64;
         let clock = Clock { offset_micros };
-        Ok(Self { socket, clock, capacity, subscriber: std::process::id() })
+        Ok(Self { socket, clock, capacity, subscriber: Some(std::process::id()) })
     }
 
     pub fn receive(&self, batch: &mut Batch) -> nix::Result<()> {
@@ -156,6 +156,14 @@ impl Connector {
             .end(Then::Drop);
         self.socket.filter(&program)
     }
+
+    /// Closing alone leaves the kernel building events for nobody, which is all that a failure
+    /// here would cost.
+    pub fn unsubscribe(&mut self) {
+        if self.subscriber.take() == Some(std::process::id()) {
+            control(&self.socket, IGNORE, 0).ok();
+        }
+    }
 }
 
 impl AsFd for Connector {
@@ -166,11 +174,7 @@ impl AsFd for Connector {
 
 impl Drop for Connector {
     fn drop(&mut self) {
-        // Closing alone leaves the kernel building events for nobody, which is all that a failure
-        // here would cost.
-        if self.subscriber == std::process::id() {
-            control(&self.socket, IGNORE, 0).ok();
-        }
+        self.unsubscribe();
     }
 }
 

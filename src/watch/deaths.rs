@@ -1,6 +1,8 @@
 //! A job's bad deaths, held until it is known which of them were jobpen's own doing.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
 
 use crate::job::{Death, Findings, Signal};
 
@@ -17,16 +19,17 @@ pub struct Known<'a> {
 }
 
 /// Deaths of one kind, each with its place among all of the job's.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Kind {
+    signal: Option<Signal>,
     kept: VecDeque<(u64, Death)>,
     omitted: u64,
 }
 
 /// Each signal has a list of its own, so that a mass of deaths by ours pushes out no other.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Deaths {
-    by_signal: HashMap<Option<Signal>, Kind>,
+    kinds: Vec<Kind>,
     may_be_main: Vec<(u64, Death)>,
     count: u64,
 }
@@ -37,7 +40,8 @@ impl Deaths {
         if may_be_main && self.may_be_main.len() < MAX_CANDIDATES {
             return self.may_be_main.push((self.count, death));
         }
-        let kind = self.by_signal.entry(death.signal).or_default();
+        let place = self.count;
+        let kind = self.kind(death.signal);
         if death.is_crash() && kind.kept.len() >= Findings::MAX_CRASHES {
             kind.omitted += 1;
             return;
@@ -46,7 +50,26 @@ impl Deaths {
             kind.kept.pop_front();
             kind.omitted += 1;
         }
-        kind.kept.push_back((self.count, death));
+        kind.kept.push_back((place, death));
+    }
+
+    fn kind(&mut self, signal: Option<Signal>) -> &mut Kind {
+        let index = self.kinds.iter().position(|kind| kind.signal == signal).unwrap_or_else(|| {
+            self.kinds.push(Kind { signal, ..Kind::default() });
+            self.kinds.len() - 1
+        });
+        &mut self.kinds[index]
+    }
+
+    /// Adds deaths that came after ours.
+    pub fn merge(&mut self, later: Self) {
+        let mut deaths: Vec<_> = later.may_be_main.into_iter().map(|death| (death, true)).collect();
+        for kind in later.kinds {
+            self.kind(kind.signal).omitted += kind.omitted;
+            deaths.extend(kind.kept.into_iter().map(|death| (death, false)));
+        }
+        deaths.sort_by_key(|((place, _), _)| *place);
+        deaths.into_iter().for_each(|((_, death), may_be_main)| self.add(death, may_be_main));
     }
 
     pub fn take(&mut self, known: Known) -> Findings {
@@ -58,8 +81,8 @@ impl Deaths {
             deaths
                 .extend(self.may_be_main.drain(..).filter(|(_, death)| death.process.pid != main));
         }
-        for (signal, kind) in self.by_signal.drain().filter(|(signal, _)| !is_ours(*signal)) {
-            match signal.is_some_and(Signal::is_crash) {
+        for kind in self.kinds.drain(..).filter(|kind| !is_ours(kind.signal)) {
+            match kind.signal.is_some_and(Signal::is_crash) {
                 true => findings.crashes_omitted += kind.omitted,
                 false => findings.failures_omitted += kind.omitted,
             }
@@ -107,6 +130,24 @@ mod tests {
         let found = deaths.take(Known { main_pid: Some(1), signals_sent: &[] });
         assert_eq!((pids(&found.crashes), found.crashes_omitted), ((100..132).collect(), 68));
         assert_eq!((pids(&found.failures), found.failures_omitted), ((292..300).collect(), 92));
+    }
+
+    #[test]
+    fn deaths_that_come_in_parts_give_the_same_findings() {
+        let exits =
+            [Exit::Code(1), Exit::Signal("SEGV".parse().unwrap()), Exit::Signal(Signal::TERM)];
+        let [mut whole, mut merged, mut part] = [(); 3].map(|()| Deaths::default());
+        for pid in 1..=500 {
+            let (death, may_be_main) = (death(pid, exits[pid as usize % 3]), pid < 5);
+            whole.add(death.clone(), may_be_main);
+            part.add(death, may_be_main);
+            if [3, 7, 300, 500].contains(&pid) {
+                let sent = serde_json::to_vec(&std::mem::take(&mut part)).unwrap();
+                merged.merge(serde_json::from_slice(&sent).unwrap());
+            }
+        }
+        let known = Known { main_pid: Some(1), signals_sent: &[Signal::TERM] };
+        assert_eq!(merged.take(known), whole.take(known));
     }
 
     #[test]

@@ -23,8 +23,7 @@ use nix::errno::Errno;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use self::connector::{Change, Connector, Event};
-use self::deaths::Deaths;
-pub use self::deaths::Known;
+pub use self::deaths::{Deaths, Known};
 use self::name::Name;
 use self::noise::{MAX_EXCEPTIONS, Mute, Noise};
 use self::taskstats::Taskstats;
@@ -108,15 +107,15 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
     }
 
     /// How long to leave the descriptors unpolled after a drain, so that wake-ups come in batches.
-    pub fn rest(&self) -> Duration {
+    pub fn rest(&self) -> Span {
         let rest = self.noise.rest(self.now(), self.taskstats.is_err());
-        rest.min(self.connector.patience()).duration()
+        rest.min(self.connector.patience())
     }
 
-    /// Gives the job every descendant of `keeper`, a child that the caller forked since `open`.
+    /// Gives the job every descendant of `keeper`, which has none yet.
     ///
-    /// The keeper may have started the job already, if this is the first call on the watcher since
-    /// that fork.
+    /// A keeper that the caller forked since `open` may have started the job already, if this is
+    /// the first call on the watcher since that fork.
     pub fn track(&mut self, key: K, keeper: i32) {
         self.forget(key);
         let (keeper_seen, deaths) = (procs::uptime(), Deaths::default());
@@ -158,6 +157,26 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         let news =
             |job: &mut Job| News { findings: job.deaths.take(known), coverage: job.coverage };
         self.jobs.get_mut(&key).map(news).unwrap_or_default()
+    }
+
+    /// Like [`Self::take`], for a caller that passes the deaths on to whoever knows the job.
+    pub fn hand_over(&mut self, key: K) -> (Deaths, Coverage) {
+        let news = |job: &mut Job| (std::mem::take(&mut job.deaths), job.coverage);
+        self.jobs.get_mut(&key).map(news).unwrap_or_default()
+    }
+
+    /// After a fork, says whether this is the copy that goes on listening, and ends the
+    /// subscriptions. Unless told otherwise, that is the process that opened them.
+    pub fn set_owned(&mut self, is_owned: bool) {
+        let subscriber = is_owned.then(std::process::id);
+        self.connector.subscriber = subscriber;
+        self.taskstats.iter_mut().for_each(|taskstats| taskstats.subscriber = subscriber);
+    }
+
+    /// Does what dropping does, for a process that ends without that.
+    pub fn unsubscribe(&mut self) {
+        self.connector.unsubscribe();
+        self.taskstats.iter_mut().for_each(Taskstats::unsubscribe);
     }
 
     /// Whether the end of a process other than `main_pid` is still to be heard of.

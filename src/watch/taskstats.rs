@@ -47,7 +47,7 @@ pub struct Taskstats {
     family: u16,
     cpus: Vec<u8>,
     /// A copy in a forked child must not end its parent's subscription.
-    subscriber: u32,
+    pub subscriber: Option<u32>,
     /// By thread id, oldest first.
     records: HashMap<i32, VecDeque<Record>>,
     record_count: usize,
@@ -76,7 +76,7 @@ impl Taskstats {
             socket,
             family,
             cpus,
-            subscriber: std::process::id(),
+            subscriber: Some(std::process::id()),
             records: HashMap::new(),
             record_count: 0,
             stats_offset: None,
@@ -153,6 +153,13 @@ impl Taskstats {
             .end(Then::Keep);
         self.socket.filter(&program)
     }
+
+    /// If this fails, the kernel drops us when it next finds the socket closed.
+    pub fn unsubscribe(&mut self) {
+        if self.subscriber.take() == Some(std::process::id()) {
+            self.socket.request(self.family, &command(CMD_GET, ATTR_DEREGISTER, &self.cpus)).ok();
+        }
+    }
 }
 
 impl AsFd for Taskstats {
@@ -163,10 +170,7 @@ impl AsFd for Taskstats {
 
 impl Drop for Taskstats {
     fn drop(&mut self) {
-        // If this fails, the kernel drops us when it next finds the socket closed.
-        if self.subscriber == std::process::id() {
-            self.socket.request(self.family, &command(CMD_GET, ATTR_DEREGISTER, &self.cpus)).ok();
-        }
+        self.unsubscribe();
     }
 }
 

@@ -24,6 +24,7 @@ mod tools;
 mod transparency;
 mod users;
 mod verdicts;
+mod watcher;
 
 use serde_json::{Value, json};
 
