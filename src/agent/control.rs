@@ -72,6 +72,10 @@ impl Agent {
         while let Some(changes) = &mut changed {
             let record = self.with_job(id, |live| match &live.stage {
                 Stage::Finished { is_settled: true, .. } => Some(live.record()),
+                Stage::Finished { .. } => {
+                    self.history.hurry();
+                    None
+                }
                 Stage::Started(attempt)
                     if attempt.state.as_ref().is_some_and(|s| s.life.is_stuck()) =>
                 {

@@ -6,7 +6,7 @@ use super::live::{Live, Stage};
 use super::{Agent, RETRY};
 use crate::clock;
 use crate::error::Error;
-use crate::history::{Finished, Write};
+use crate::history::{Finished, Haste, Write};
 use crate::job::{
     Cause, Coverage, EventKind, JobId, Moment, Outcome, Phase, Record, Span, StartFailure,
     StartStep, Stop,
@@ -134,7 +134,10 @@ impl Agent {
     async fn insist(&self, id: JobId, write: impl Fn() -> Option<Write>) {
         for tries in 1u32.. {
             let Some(write) = write() else { break };
-            let stored = self.history.write(write).await;
+            // Until the flush, the spool has the job's end.
+            let is_awaited = self.with_job(id, |live| live.changed.receiver_count() > 0);
+            let haste = if is_awaited == Some(true) { Haste::AtOnce } else { Haste::InCompany };
+            let stored = self.history.write_with(write, haste).await;
             self.with_job(id, |live| {
                 if let Stage::Finished { is_settled, .. } = &mut live.stage {
                     *is_settled = true;

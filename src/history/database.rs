@@ -1,5 +1,6 @@
 //! The tables, and every statement on them.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -160,10 +161,16 @@ impl Database {
         };
         let newest = writes.iter().filter_map(newest).max();
         newest.map_or(Ok(()), |id| self.ids.cover(id))?;
+        let finished: BTreeSet<JobId> = (writes.iter())
+            .filter_map(
+                |write| if let Write::Finished(job) = write { Some(job.record.id) } else { None },
+            )
+            .collect();
+        let is_outdated = |write: &Write| matches!(write, Write::Unfinished(jobs) if jobs.iter().all(|job| finished.contains(&job.ticket.id)));
         self.has_erased |= self.with_repair(|database| {
             let transaction = database.connection.unchecked_transaction()?;
             let mut has_erased = false;
-            for write in writes {
+            for write in writes.iter().filter(|write| !is_outdated(write)) {
                 has_erased |= database.apply(write)?;
             }
             newest.map_or(Ok(()), |id| database.note_job(id))?;

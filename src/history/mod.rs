@@ -92,9 +92,17 @@ pub enum Write {
     },
 }
 
+#[derive(Debug, Clone, Copy)]
+pub enum Haste {
+    AtOnce,
+    /// It may wait a little to share another's flush.
+    InCompany,
+}
+
 enum Task {
-    /// With nobody to tell of the result, it may wait for another's flush.
-    Write(Write, Option<oneshot::Sender<Result<()>>>),
+    Write(Write, Haste, Option<oneshot::Sender<Result<()>>>),
+    /// Ends the wait for company.
+    Hurry,
     Read(Box<dyn FnOnce(&mut Database) + Send>),
 }
 
@@ -111,13 +119,27 @@ impl History {
 
     /// Queues the write at once, in order with others. The result comes when it is on the disk.
     pub fn write(&self, write: Write) -> impl Future<Output = Result<()>> + use<> {
+        self.write_with(write, Haste::AtOnce)
+    }
+
+    pub fn write_with(
+        &self,
+        write: Write,
+        haste: Haste,
+    ) -> impl Future<Output = Result<()>> + use<> {
         let (done, result) = oneshot::channel();
-        self.submit(Task::Write(write, Some(done)), result)
+        self.submit(Task::Write(write, haste, Some(done)), result)
+    }
+
+    /// Someone now waits for a write that is waiting for company.
+    pub fn hurry(&self) {
+        // If the thread has gone, that write's result shows it.
+        drop(self.0.send(Task::Hurry));
     }
 
     /// Like [`Self::write`], for one that nobody waits for. A failure is logged.
     pub fn write_soon(&self, write: Write) {
-        if self.0.send(Task::Write(write, None)).is_err() {
+        if self.0.send(Task::Write(write, Haste::InCompany, None)).is_err() {
             tracing::warn!("{STOPPED}");
         }
     }
@@ -172,17 +194,18 @@ fn serve(mut database: Database, queue: &Receiver<Task>) {
         let (mut writes, mut waiting) = (Vec::new(), Vec::new());
         let mut tasks = Vec::from_iter(first);
         let by = Instant::now() + COMPANY;
-        while matches!(tasks.last(), Some(Task::Write(_, None)))
+        while matches!(tasks.last(), Some(Task::Write(_, Haste::InCompany, _)))
             && let Ok(task) = queue.recv_timeout(by.saturating_duration_since(Instant::now()))
         {
             tasks.push(task);
         }
         for task in tasks.into_iter().chain(queue.try_iter()) {
             match task {
-                Task::Write(write, done) => {
+                Task::Write(write, _, done) => {
                     writes.push(write);
                     waiting.push(done);
                 }
+                Task::Hurry => {}
                 Task::Read(read) => reads.push_back(read),
             }
         }
