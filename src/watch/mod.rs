@@ -212,13 +212,17 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
                 }
             }
             let now = self.now();
-            if let Ok(taskstats) = &mut self.taskstats {
+            let events = || batch.messages().filter_map(Event::parse);
+            let needs_name = |event: Event| matches!(event.change, Change::Exited(1..));
+            if let Ok(taskstats) = &mut self.taskstats
+                && (batch.is_empty() || events().any(needs_name))
+            {
                 taskstats.read(now);
                 if batch.is_empty() {
                     taskstats.expire(now);
                 }
             }
-            for event in batch.messages().filter_map(Event::parse) {
+            for event in events() {
                 if self.overflowed_at.is_some_and(|overflow| event.at >= overflow) {
                     self.start_afresh();
                 }
