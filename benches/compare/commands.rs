@@ -8,30 +8,32 @@ use crate::agent::Agent;
 use crate::rig::{self, Target, compare, direct, jobpen, medians, millis, report, succeed};
 use crate::support::{Cgroup, Sandbox, wait_until};
 
+/// Like the floor's, each measurement begins with every process asleep.
+const SETTLE: std::time::Duration = std::time::Duration::from_millis(100);
+
 pub fn freeze_and_kill() {
     let sandbox = Sandbox::new();
     let mut floor = Command::new(rig::build("floor"));
     floor.arg(&sandbox.jobs.0);
+    let sleepers = rig::build("sleepers");
     let [freeze_floor, kill_floor, suspend, kill] = medians(5, || {
         let floor: Value = serde_json::from_str(&rig::output(&mut floor)).unwrap();
         let mut agent = Agent::start(&sandbox, "");
         let [suspend, kill] = medians(5, || {
-            let mut storm = || {
-                let unruly = sandbox.path("../bin/unruly");
-                let job = agent
-                    .submit_to("out", &[unruly.to_str().unwrap(), "storm", "bench", "30", "999"], 1)
-                    .remove(0);
+            let mut start = || {
+                let job =
+                    agent.submit_to("out", &[sleepers.to_str().unwrap(), "1000"], 1).remove(0);
                 wait_until("it is ready", || {
                     std::fs::read(sandbox.path("out")).is_ok_and(|out| out == b"ready\n")
                 });
                 std::fs::remove_file(sandbox.path("out")).unwrap();
                 job
             };
-            let job = storm();
+            let job = start();
+            std::thread::sleep(SETTLE);
             let suspend = millis(|| assert_eq!(agent.on("Suspend", &job)["frozen"], true));
             agent.on("Continue", &job);
-            // Like the floor, this begins with every process asleep.
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::thread::sleep(SETTLE);
             [suspend, millis(|| assert_eq!(agent.on("Kill", &job)["phase"], "finished"))]
         });
         [

@@ -9,11 +9,12 @@ mod scale;
 mod speed;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
+mod watching;
 
 const BENCHMARKS: [(&str, fn()); 8] = [
     ("start", speed::start),
     ("rate", speed::rate),
-    ("watching", speed::watching),
+    ("watching", watching::watching),
     ("freeze", commands::freeze_and_kill),
     ("policy", commands::policy),
     ("history", commands::history),

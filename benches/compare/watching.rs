@@ -1,0 +1,104 @@
+//! How much watching for crashes slows a job that does nothing but fork.
+
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use crate::agent::Agent;
+use crate::rig::{self, Target, compare, direct, jobpen, median};
+use crate::support::{Sandbox, kill, wait_until};
+
+const ROUNDS: usize = 21;
+/// Each time that a setting has been set up, the loop is timed this often.
+const TRIALS: usize = 3;
+const OTHERS: usize = 100;
+/// Runs that are kept from sharing a listener.
+const STRANGERS: usize = 20;
+
+/// The kernel clears up after processes and cgroups for a while, which would be timed too.
+fn settle() {
+    std::thread::sleep(Duration::from_millis(100));
+}
+
+fn trials(mut trial: impl FnMut() -> String) -> f64 {
+    settle();
+    median((0..TRIALS).map(|_| trial().trim().parse::<f64>().unwrap() / 1e3).collect())
+}
+
+fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, prepare: fn(&mut Command, usize)) -> f64 {
+    let start = |number| {
+        let mut sleeper = direct(sandbox, jobpen(), &["run", "-q", "sleep", "60"]);
+        prepare(&mut sleeper, number);
+        let sleeper = sleeper.spawn().unwrap();
+        wait_until("it runs", || sandbox.jobs.threads().len() > number);
+        sleeper
+    };
+    let sleepers: Vec<Child> = (0..others).map(start).collect();
+    let took = trials(|| rig::output(direct(sandbox, jobpen(), &["run"]).args(job)));
+    for mut sleeper in sleepers {
+        kill(sleeper.id().cast_signed(), libc::SIGTERM);
+        sleeper.wait().unwrap();
+    }
+    took
+}
+
+fn in_agent(sandbox: &Sandbox, job: &[&str]) -> f64 {
+    let mut agent = Agent::start(sandbox, "NUM_CPUS = 1000");
+    let sleepers = agent.submit(&["sleep", "60"], OTHERS);
+    agent.await_running(&sleepers);
+    trials(|| {
+        let ids = agent.submit_to("took", job, 1);
+        agent.await_success(&ids);
+        sandbox.read("took")
+    })
+}
+
+pub fn watching() {
+    let (sandbox, forker) = (Sandbox::new(), rig::build("forker"));
+    let forker = forker.to_str().unwrap();
+    for (kind, arguments) in [("fork and exec", &["120", "/bin/true"][..]), ("bare fork", &["400"])]
+    {
+        let job = [&[forker], arguments].concat();
+        // In a network namespace the kernel refuses process events, and all else is the same.
+        let mut blind = direct(&sandbox, "unshare", &["--net"]);
+        blind.arg(jobpen()).args(["run", "-q"]).args(&job);
+        let mut unwatched = || trials(|| rig::output(&mut blind));
+        let apart: fn(&mut Command, usize) =
+            |run, number| _ = run.env("JOBPEN_RUNTIME_DIR", format!("runtime-{number}"));
+        let settings: [(String, &dyn Fn() -> f64, Target); 4] = [
+            ("run".into(), &|| in_run(&sandbox, &job, 0, |_, _| ()), Target::AtMost(1.03)),
+            (
+                format!("run, {OTHERS} other runs"),
+                &|| in_run(&sandbox, &job, OTHERS, |_, _| ()),
+                Target::AtMost(1.03),
+            ),
+            (
+                format!("agent, {OTHERS} other jobs"),
+                &|| in_agent(&sandbox, &job),
+                Target::AtMost(1.03),
+            ),
+            (
+                format!("run, {STRANGERS} other listeners"),
+                &|| in_run(&sandbox, &job, STRANGERS, apart),
+                Target::None,
+            ),
+        ];
+        for (setting, watched, target) in settings {
+            // The machine's speed drifts by more than the target, so each is held against its neighbours.
+            let mut before = unwatched();
+            let round = |_| {
+                let (ours, after) = (watched(), unwatched());
+                let beside = (std::mem::replace(&mut before, after) + after) / 2.0;
+                (ours / beside, beside)
+            };
+            let (ratios, besides) = (0..ROUNDS).map(round).unzip();
+            let (ratio, beside) = (median(ratios), median(besides));
+            compare(
+                &format!("{kind} loop, {setting}"),
+                ratio * beside,
+                "ms",
+                ("unwatched", beside),
+                target,
+            );
+        }
+    }
+}
