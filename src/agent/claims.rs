@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::Agent;
 use super::live::Stage;
 use crate::clock;
-use crate::history::{Claim, Write};
+use crate::history::{Claim, Unfinished, Write};
 use crate::job::{JobId, Moment, Span};
 
 /// Starts that are closer together than this are in quick succession.
@@ -75,6 +75,36 @@ impl Agent {
                 }
             }
         });
+        self.set_claims_timer();
+    }
+
+    /// Claims a new job in the write that queues it, if it is likely to start at once. Call
+    /// [`Self::settle_arrival`] after that write.
+    pub(super) fn claim_arrival(self: &Rc<Self>, row: &mut Unfinished) {
+        let is_quick = self.claims.streak.get() >= STREAK
+            && clock::now() - self.claims.last_start.get() < QUICK;
+        let is_next = self.jobs.borrow().values().next_back().is_none_or(|newest| {
+            !matches!(newest.stage, Stage::Pending) || newest.ticket.claim.is_some()
+        });
+        let mut ahead = self.claims.ahead.borrow_mut();
+        if is_quick && is_next && ahead.len() < AHEAD / 2 {
+            row.ticket.claim = Some(Claim { epoch: self.epoch.clone(), slot: 0 });
+            ahead.insert(row.ticket.id, false);
+            self.set_claims_timer();
+        }
+    }
+
+    pub(super) fn settle_arrival(&self, id: JobId) {
+        let mut ahead = self.claims.ahead.borrow_mut();
+        match (self.with_job(id, |live| live.ticket.claim.is_some()), ahead.get_mut(&id)) {
+            (Some(true), Some(is_stored)) => *is_stored = true,
+            // The claims were withdrawn during the write.
+            (Some(true), None) => self.withdraw_claim(id),
+            (Some(false) | None, _) => drop(ahead.remove(&id)),
+        }
+    }
+
+    fn set_claims_timer(self: &Rc<Self>) {
         if !self.claims.is_timer_set.replace(true) {
             tokio::task::spawn_local(self.clone().withdraw_claims_soon());
         }
@@ -89,9 +119,11 @@ impl Agent {
 
     pub(super) fn withdraw_claims(&self) {
         self.claims.round.set(self.claims.round.get() + 1);
-        for id in self.claims.ahead.take().into_keys() {
-            self.with_job(id, |live| live.ticket.claim = None);
-            self.store_lazily(id);
-        }
+        self.claims.ahead.take().into_keys().for_each(|id| self.withdraw_claim(id));
+    }
+
+    fn withdraw_claim(&self, id: JobId) {
+        self.with_job(id, |live| live.ticket.claim = None);
+        self.store_lazily(id);
     }
 }

@@ -228,6 +228,23 @@ fn jobs_that_were_claimed_ahead_and_not_started_outlast_a_reboot() {
 }
 
 #[test]
+fn a_job_that_was_claimed_as_it_arrived_and_not_started_outlasts_a_reboot() {
+    let mut node = Node::new("START = TARGET.Held =!= true");
+    let mut wire = Wire::to_agent(&node);
+    let (quick, mut held) = (wire::job(&["true"]), wire::job(&["true"]));
+    held["attrs"] = json!({"Held": "true"});
+    for job in std::iter::repeat_n(&quick, 40).chain([&held]) {
+        wire.call("Submit", json!({"jobs": [job]}));
+    }
+    node.ok("wait $(seq 40)");
+    node.stop(libc::SIGTERM);
+    std::fs::remove_dir_all(node.runtime()).unwrap();
+    node.configure("");
+    node.start();
+    node.ok("wait 41");
+}
+
+#[test]
 fn acting_on_all_jobs_is_no_success_while_the_agent_is_down() {
     let mut node = Node::new("START = false");
     let id = node.submit("true");
