@@ -144,6 +144,12 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         self.follow_up(!self.with_news.is_empty());
     }
 
+    pub fn is_in_a_job(&mut self, pid: i32) -> bool {
+        self.read_queue();
+        self.follow_up(!self.with_news.is_empty());
+        self.tree.job_of(pid).is_some()
+    }
+
     /// Reads all that is queued, and returns the jobs that have had news since the last drain.
     pub fn drain(&mut self) -> Vec<K> {
         self.read_queue();

@@ -145,3 +145,46 @@ fn a_run_inside_a_job_shares_nothing_with_one_outside() {
     assert_has(&record, crashes(2));
     assert_has(&record, json!({"leftovers": [], "failures": []}));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn nor_does_one_that_has_left_for_the_outer_runs_cgroup() {
+    let sandbox = Sandbox::new();
+    let mut outer = start(&sandbox, "outer");
+    let leave = format!("echo 0 > {}/cgroup.procs", sandbox.callers.0.display());
+    let inner = "jobpen run -q --name inner sh -c \"dying crash; exit 0\"";
+    order(&mut outer, &format!("({leave}; exec {inner})"));
+    assert_has(&sandbox.show("inner"), crashes(1));
+    assert_has(&end(&sandbox, outer, "outer"), crashes(1));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn runs_in_cgroup_namespaces_of_their_own_share_nothing() {
+    let sandbox = Sandbox::new();
+    let runs = ["a", "b"].map(|name| {
+        let job = "sh -c 'echo ready; read line; dying crash; exit 0'";
+        let mut run = sandbox.spawn(&format!("exec unshare -C jobpen run -q --name {name} {job}"));
+        run.expect("ready\n");
+        (run, name)
+    });
+    assert_eq!((listeners(&sandbox), watchers(&sandbox)), (2, vec![]));
+    runs.into_iter().for_each(|(run, name)| assert_has(&end(&sandbox, run, name), crashes(1)));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_run_that_gets_no_answer_listens_for_itself() {
+    let sandbox = Sandbox::new();
+    let runs = ["a", "b"].map(|name| (start(&sandbox, name), name));
+    let watcher = watchers(&sandbox)[0];
+    kill(watcher, SIGSTOP);
+    await_stop(watcher);
+    let late = start(&sandbox, "late");
+    kill(watcher, SIGCONT);
+    assert_eq!(listeners(&sandbox), 2);
+    for (mut run, name) in runs.into_iter().chain([(late, "late")]) {
+        order(&mut run, "dying crash");
+        assert_has(&end(&sandbox, run, name), crashes(1));
+    }
+}

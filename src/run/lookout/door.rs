@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll, ppoll};
 use nix::sys::socket::{
     self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr, getsockopt, sockopt,
 };
@@ -57,7 +57,9 @@ impl Address {
         let (mut cgroups, mut hasher) = ([0; 2048], DefaultHasher::new());
         let length = std::fs::File::open("/proc/self/cgroup").ok()?.read(&mut cgroups).ok()?;
         let dir = runs.dir().metadata().ok()?;
-        (cgroups.get(..length)?, dir.dev(), dir.ino()).hash(&mut hasher);
+        // Each cgroup namespace calls its own root `/`.
+        let namespace = std::fs::read_link("/proc/self/ns/cgroup").ok();
+        (cgroups.get(..length)?, namespace, dir.dev(), dir.ino()).hash(&mut hasher);
         let name = format!("jobpen-watcher-{VERSION}-{}-{}", runs.uid, hasher.finish());
         UnixAddr::new_abstract(name.as_bytes()).ok().map(Self)
     }
@@ -118,9 +120,15 @@ impl Line {
         (uid == geteuid().as_raw()).then_some(Self(socket))
     }
 
-    /// Of whoever connected, as our pid namespace knows them.
+    /// Of whoever connected or opened the door, as our pid namespace knows them.
     pub fn peer_pid(&self) -> Option<i32> {
         getsockopt(&self.0, sockopt::PeerCredentials).ok().map(|peer| peer.pid())
+    }
+
+    /// What was said before may still be read.
+    pub fn is_hung_up(&self) -> bool {
+        let mut fds = [PollFd::new(self.as_fd(), PollFlags::empty())];
+        poll(&mut fds, PollTimeout::ZERO) == Ok(1)
     }
 
     /// After a failure both ends find the line gone, so that no message is lost unnoticed.

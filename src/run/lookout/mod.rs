@@ -17,12 +17,15 @@ use crate::clock;
 use crate::job::{Coverage, Moment, Span};
 use crate::keeper::protocol::Request;
 use crate::keeper::{self, LAST_EXITS};
+use crate::procs;
 use crate::spool::{Header, Runs, State};
 use crate::sys::process::{self, PidFd};
 use crate::watch::{Deaths, Known, Watcher};
 
 /// How long to wait for a shared watcher, which someone may have stopped.
 const PATIENCE: Span = Span::from_millis(250);
+/// How long to wait before asking whether the front that opened the door is stopped.
+const PROMPTLY: Span = Span::from_millis(5);
 /// How often to look for one, as it may be just coming or going.
 const KNOCKS: usize = 4;
 /// How many processes of a running job fit in a message.
@@ -108,7 +111,12 @@ impl Post {
             }
             let Some(line) = address.knock() else { continue };
             line.send(&Wish::Track { front: getpid().as_raw(), keeper, running: running.clone() });
-            match line.receive_within(PATIENCE) {
+            let is_stopped = || line.peer_pid().map(Pid::from_raw).is_some_and(procs::is_stopped);
+            let answer = match line.receive_within(PROMPTLY) {
+                Heard::Nothing if !is_stopped() => line.receive_within(PATIENCE),
+                answer => answer,
+            };
+            match answer {
                 Heard::Message(Word::Tracked) => return Self::Guest(Guest::new(line)),
                 Heard::Gone => {}
                 Heard::Nothing | Heard::Message(_) => break,

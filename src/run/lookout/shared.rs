@@ -143,9 +143,12 @@ impl Host<'_> {
         let guest = self.guests.get_mut(&key)?;
         match guest.line.receive() {
             Heard::Nothing => {}
-            // In another pid namespace, its numbers are not ours.
+            // In another pid namespace its numbers are not ours, and if it has tired of waiting they
+            // may be stale. A process belongs to one job here, so a run within a job is refused.
             Heard::Message(Wish::Track { front, keeper, running })
-                if guest.line.peer_pid() == Some(front) =>
+                if guest.line.peer_pid() == Some(front)
+                    && !guest.line.is_hung_up()
+                    && !self.watcher.is_in_a_job(front) =>
             {
                 super::track(self.watcher, key, keeper, running.as_deref());
                 guest.line.send(&Word::Tracked);
