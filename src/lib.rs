@@ -19,6 +19,7 @@ pub mod fuzzing;
 mod history;
 mod job;
 mod keeper;
+mod kernel;
 mod lifecycle;
 mod node;
 mod placement;

@@ -12,6 +12,7 @@ use crate::api::{self, Client};
 use crate::cgroup::{Cgroup, Controller, Mount};
 use crate::error::{Context, Result, fail};
 use crate::job::{Exit, plain};
+use crate::kernel;
 use crate::placement::Placement;
 use crate::spool::Runs;
 use crate::sys::process;
@@ -61,15 +62,6 @@ fn vital(name: &str, result: Result<String>) -> Check {
     let (cause, cure) =
         error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));
     Check { status: Status::Failed, cure, ..ok(name, cause) }
-}
-
-fn kernel_version() -> (String, (u32, u32)) {
-    let name = nix::sys::utsname::uname().ok();
-    let release =
-        name.map(|name| name.release().to_string_lossy().into_owned()).unwrap_or_default();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
-    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    (release, version)
 }
 
 /// Does what a job would: makes a cgroup, starts a process in it, freezes it and kills it.
@@ -161,7 +153,8 @@ fn agent_check() -> Check {
 }
 
 fn checks(options: &PlacementOptions) -> Vec<Check> {
-    let (release, version) = kernel_version();
+    let release = kernel::release();
+    let version = kernel::version(&release);
     let mount = Mount::find().map(|mount| {
         format!("{} ({})", mount.point.display(), if mount.hybrid { "hybrid" } else { "unified" })
     });

@@ -80,7 +80,7 @@ impl<'a> Keeper<'a> {
             gauges: Default::default(),
             waiters: Vec::new(),
             watcher: None,
-            shortcut: Default::default(),
+            on_shortcut: None,
             let_go_at: None,
             ending: Default::default(),
         })

@@ -121,7 +121,7 @@ impl Child<'_> {
         script.set_mask(inheritance.mask);
         script.send(self.report.as_fd(), ABOUT_TO_EXEC);
         script.exec(candidates(spec.command.first()?, environment), &spec.command, environment)?;
-        script.start(self.cgroup.as_fd(), (self.report.as_fd(), GAVE_UP), NOT_STARTED).ok()
+        script.start(self.cgroup.as_fd(), self.report.as_fd(), GAVE_UP).ok()
     }
 
     /// If the keeper has died there is nobody to tell, and the job goes ahead.

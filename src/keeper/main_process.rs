@@ -22,7 +22,7 @@ const LOOK_AGAIN: Span = Span::from_millis(20);
 pub enum Word {
     Started,
     Failed(StartFailure),
-    GaveUp(Pid),
+    GaveUp,
 }
 
 pub enum MainProcess {
@@ -98,7 +98,7 @@ impl MainProcess {
                 match said.strip_prefix(&[ABOUT_TO_EXEC]) {
                     Some([]) => Some(Word::Started),
                     rest => match rest.unwrap_or(&said) {
-                        [GAVE_UP] => Some(Word::GaveUp(pid)),
+                        [GAVE_UP] => Some(Word::GaveUp),
                         failure => serde_json::from_slice(failure).ok().map(Word::Failed),
                     },
                 }

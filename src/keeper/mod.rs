@@ -48,7 +48,7 @@ use pen::Pen;
 pub use pen::Place;
 use requests::Waiter;
 use signalling::Signalling;
-use spawning::Shortcut;
+use spawning::Outfit;
 pub use watching::{LAST_EXITS, findings};
 
 /// The kernel holds back notifications that follow one another within about 15 ms, so after a
@@ -77,7 +77,8 @@ struct Keeper<'a> {
     facts: Facts,
     recheck_until: Moment,
     main: MainProcess,
-    shortcut: Shortcut,
+    /// Set while a child is on the shortcut, as a second one may have to inherit all that we hold.
+    on_shortcut: Option<Box<Outfit>>,
     signalling: Signalling,
     gauges: Gauges,
     waiters: Vec<Waiter>,
@@ -104,7 +105,7 @@ impl Keeper<'_> {
             }
             if self
                 .let_go_at
-                .take_if(|at| !self.shortcut.is_open() && clock::now() >= *at)
+                .take_if(|at| self.on_shortcut.is_none() && clock::now() >= *at)
                 .is_some()
             {
                 self.let_go();
@@ -236,7 +237,7 @@ impl Keeper<'_> {
 
     fn main_exited(&mut self, exit: Option<Exit>) {
         self.main = MainProcess::Gone;
-        self.shortcut.close();
+        self.on_shortcut = None;
         self.feed(Input::MainExited(exit));
         self.expect_change();
     }
@@ -244,11 +245,11 @@ impl Keeper<'_> {
     fn hear_from_main(&mut self) {
         match self.main.on_ready(clock::now()) {
             Some(Word::Started) => {
-                self.shortcut.close();
+                self.on_shortcut = None;
                 self.feed(Input::Started);
             }
             Some(Word::Failed(failure)) => self.feed(Input::StartFailed(failure)),
-            Some(Word::GaveUp(child)) => self.try_the_long_way(child),
+            Some(Word::GaveUp) => self.try_the_long_way(),
             None => {}
         }
     }
@@ -305,7 +306,7 @@ impl Keeper<'_> {
             self.life().deadline(&self.header.job.rules),
             self.signalling.deadline(),
             self.gauges.deadline(),
-            self.let_go_at.filter(|_| !self.shortcut.is_open()),
+            self.let_go_at.filter(|_| self.on_shortcut.is_none()),
             self.main.deadline(now),
             self.waiters.iter().filter_map(Waiter::deadline).min(),
         ];

@@ -109,8 +109,7 @@ impl Keeper<'_> {
             let state = &self.journal.state;
             let is_ours = death.signal.is_some_and(|signal| state.sent.contains(&signal));
             let is_main = state.main.is_some_and(|main| main.pid == death.process.pid);
-            let pid = death.process.pid;
-            if is_ours || is_main || self.is_reclaimer(pid) || self.shortcut.was_given_up_by(pid) {
+            if is_ours || is_main || self.is_reclaimer(death.process.pid) {
                 continue;
             }
             // Mere failures are common, so they wait for the next entry.

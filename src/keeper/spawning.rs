@@ -8,7 +8,6 @@ use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
 use nix::sys::prctl;
-use nix::unistd::Pid;
 
 use super::Keeper;
 use super::child::{Child, Manner};
@@ -29,32 +28,6 @@ pub struct Outfit {
     pub manner: Manner,
 }
 
-#[derive(Default)]
-pub enum Shortcut {
-    #[default]
-    Closed,
-    /// A child is on it. The keeper must still hold all that a second one would inherit.
-    Open(Box<Outfit>),
-    /// This child gave up, and is no failure of the job's.
-    GivenUp(Pid),
-}
-
-impl Shortcut {
-    pub fn is_open(&self) -> bool {
-        matches!(self, Self::Open(_))
-    }
-
-    pub fn close(&mut self) {
-        if self.is_open() {
-            *self = Self::Closed;
-        }
-    }
-
-    pub fn was_given_up_by(&self, pid: i32) -> bool {
-        matches!(self, Self::GivenUp(child) if child.as_raw() == pid)
-    }
-}
-
 impl Keeper<'_> {
     pub(super) fn spawn(&mut self, mut outfit: Outfit) -> Result<()> {
         let (environment, id) = (&mut outfit.environment, self.header.job.id);
@@ -69,7 +42,7 @@ impl Keeper<'_> {
         // against a limit on processes.
         let has_limits = self.header.limits.values().any(|limit| limit.enforced);
         if self.give_birth(&outfit, !has_limits)? {
-            self.shortcut = Shortcut::Open(Box::new(outfit));
+            self.on_shortcut = Some(Box::new(outfit));
         }
         Ok(())
     }
@@ -98,12 +71,14 @@ impl Keeper<'_> {
         Ok(quick.is_some())
     }
 
-    pub(super) fn try_the_long_way(&mut self, first_child: Pid) {
-        let shortcut = std::mem::replace(&mut self.shortcut, Shortcut::GivenUp(first_child));
-        // A job that was told to stop meanwhile ends with its first child.
-        if let (Shortcut::Open(outfit), true) = (shortcut, self.life().phase() < Phase::Vacating)
-            && let Err(error) = self.give_birth(&outfit, false)
-        {
+    pub(super) fn try_the_long_way(&mut self) {
+        let born = match self.on_shortcut.take() {
+            Some(outfit) if self.life().phase() < Phase::Vacating => {
+                self.give_birth(&outfit, false)
+            }
+            _ => Err(Error("the job was stopped before its command could start".into())),
+        };
+        if let Err(error) = born {
             self.fail_to_start(error);
         }
     }

@@ -11,6 +11,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
 use crate::job::{OsText, Signal};
+use crate::kernel;
 
 /// A system call's number, and its arguments.
 type Call = [usize; 5];
@@ -83,16 +84,20 @@ impl Script {
     }
 
     /// Starts the child in `cgroup`. If a call fails, or no file exists, it sends `byte` to `socket`
-    /// and exits with `status`.
-    pub fn start(
-        mut self,
-        cgroup: BorrowedFd,
-        (socket, byte): (BorrowedFd, u8),
-        status: u8,
-    ) -> nix::Result<Pid> {
-        let giving_up = self.0.len();
+    /// and dies of SIGPIPE: the one end that no watcher counts as a failure, and nobody as success.
+    pub fn start(mut self, cgroup: BorrowedFd, socket: BorrowedFd, byte: u8) -> nix::Result<Pid> {
+        // Until then, a process that dumped core took all that shared its memory with it.
+        if kernel::version(&kernel::release()) < (5, 16) {
+            return Err(Errno::ENOSYS);
+        }
+        let (giving_up, fd) = (self.0.len(), socket.as_raw_fd() as usize);
         self.send(socket, byte);
-        self.call(libc::SYS_exit_group, [status.into(), 0, 0, 0]);
+        // It cannot name itself to `kill`, as it keeps no results.
+        self.set_ignored(Signal::PIPE, false);
+        self.set_mask(SigSet::empty());
+        self.call(libc::SYS_shutdown, [fd, libc::SHUT_WR as usize, 0, 0]);
+        self.call(libc::SYS_write, [fd, leak(byte), 1, 0]);
+        self.call(libc::SYS_exit_group, [1, 0, 0, 0]);
         clone_and_play(cgroup, self.0.leak(), giving_up)
     }
 }

@@ -102,6 +102,17 @@ fn why_names_a_program_that_caught_its_crash_and_failed() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_second_try_at_starting_the_command_is_nobodys_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.write_executable("plain", "for i in $(seq 12); do /bin/false; done; exit 0");
+    sandbox.run_job("jobpen run -q --name inner ./plain").exits(0);
+    let twelve = json!({"failures": vec![json!({"command": "false"}); 8], "failures_omitted": 4});
+    assert_has(&sandbox.show("inner"), twelve.clone());
+    assert_has(&sandbox.report(), twelve);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn many_crashes_are_counted_and_only_some_are_kept() {
     let sandbox = Sandbox::new();
     sandbox.run_job("sh -c 'for i in $(seq 50); do dying crash; /bin/false; done; :'").exits(0);
