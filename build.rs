@@ -2,7 +2,9 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|library| library == "gnu") {
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let is_static = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    if variable("CARGO_CFG_TARGET_ENV") == "gnu" && !is_static {
         // A position-independent program has some 30,000 pointers to fix at each start. The C
         // library, the heap and the stack are still placed at random.
         println!("cargo::rustc-link-arg-bins=-no-pie");
@@ -13,7 +15,6 @@ fn main() {
     }
     // The script is for the linker that Rust itself uses on this target.
     println!("cargo::rerun-if-changed=start-up.ld");
-    let variable = |name| std::env::var(name).unwrap_or_default();
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");
     let is_usual_linker = variable("RUSTC_LINKER").is_empty() && !flags.contains("link");
     if variable("PROFILE") == "release"
