@@ -81,7 +81,7 @@ def launch() -> None:
     for placement, peer, _ in pairs:
         commands[placement] = f"jobpen run --placement {placement} -- /bin/true"
         commands[peer] = f"{peer} --quiet /bin/true"
-    times = medians(21, {name: lambda c=command: spawn(c) for name, command in commands.items()})
+    times = medians(61, {name: lambda c=command: spawn(c) for name, command in commands.items()})
     for placement, peer, bound in pairs:
         compare(f"run -- /bin/true, {placement}", times[placement], "ms", peer, times[peer], bound)
 
