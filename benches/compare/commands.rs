@@ -12,7 +12,7 @@ use crate::support::{Cgroup, Sandbox, wait_until};
 const SETTLE: std::time::Duration = std::time::Duration::from_millis(100);
 
 pub fn freeze_and_kill() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::like_a_node();
     let mut floor = Command::new(rig::build("floor"));
     floor.arg(&sandbox.jobs.0);
     let sleepers = rig::build("sleepers");
@@ -60,7 +60,7 @@ pub fn freeze_and_kill() {
 }
 
 pub fn policy() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::like_a_node();
     sandbox.write("scenario", "node --cpus 1000 --memory 4T\n0 submit j --count 1000\n5m end\n");
     let desktop = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/desktop.conf");
     let arguments = ["policy", "simulate", "--stats", "--json", "--config", desktop, "scenario"];
@@ -107,7 +107,7 @@ fn fill_history(sandbox: &Sandbox) {
 }
 
 pub fn history() {
-    let (full, empty) = (Sandbox::new(), Sandbox::new());
+    let (full, empty) = (Sandbox::like_a_node(), Sandbox::like_a_node());
     fill_history(&full);
     let mut agents = [&full, &empty].map(|sandbox| Agent::start(sandbox, ""));
     assert_eq!(agents[0].on("Show", &json!("100000"))["exit_code"], 0);

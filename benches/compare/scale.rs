@@ -43,7 +43,7 @@ fn report_growth<const N: usize>(
 
 pub fn running() {
     let [few, many] = [100, 1000].map(|count| {
-        let sandbox = Sandbox::new();
+        let sandbox = Sandbox::like_a_node();
         let mut agent = Agent::start(&sandbox, "NUM_CPUS = 1000");
         let mut jobs = Vec::new();
         let start = millis(|| {
@@ -96,7 +96,7 @@ fn idle(agent: i32, keepers: &[i32]) {
 
 pub fn pending() {
     let [few, many] = [1000, 10_000].map(|count| {
-        let sandbox = Sandbox::new();
+        let sandbox = Sandbox::like_a_node();
         let mut agent = Agent::start(&sandbox, "");
         agent.call("Drain", json!({}));
         let mut jobs = Vec::new();

@@ -7,7 +7,7 @@ use crate::rig::{Target, compare, direct, jobpen, medians, millis};
 use crate::support::Sandbox;
 
 pub fn start() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::like_a_node();
     let mut ours = direct(&sandbox, jobpen(), &["run", "--", "/bin/true"]);
     let mut theirs = direct(&sandbox, "/usr/bin/timeout", &["10", "/bin/true"]);
     let mut with_options = direct(&sandbox, jobpen(), &["run", "--time-limit", "10", "/bin/true"]);
@@ -20,7 +20,7 @@ pub fn start() {
 
 pub fn rate() {
     const JOBS: usize = 2000;
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::like_a_node();
     let mut bare = direct(&sandbox, "/bin/true", &[]);
     let rate = |millis: f64| JOBS as f64 / millis * 1e3;
     for (slots, configuration) in [("a slot a core", ""), ("16 slots", "NUM_CPUS = 16")] {

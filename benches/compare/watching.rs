@@ -53,7 +53,7 @@ fn in_agent(sandbox: &Sandbox, job: &[&str]) -> f64 {
 }
 
 pub fn watching() {
-    let (sandbox, forker) = (Sandbox::new(), rig::build("forker"));
+    let (sandbox, forker) = (Sandbox::like_a_node(), rig::build("forker"));
     let forker = forker.to_str().unwrap();
     for (kind, arguments) in [("fork and exec", &["120", "/bin/true"][..]), ("bare fork", &["400"])]
     {

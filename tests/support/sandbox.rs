@@ -35,6 +35,7 @@ impl User {
 /// `tests/programs` in `PATH`, and with every `JOBPEN_*` variable pointing into the sandbox.
 pub struct Sandbox {
     dir: TempDir,
+    runtime_in_memory: Option<TempDir>,
     pub user: User,
     /// Holds the other two, and so every process of the test.
     pub cgroup: Cgroup,
@@ -56,13 +57,22 @@ impl Sandbox {
         Self::of(User::current())
     }
 
+    /// With the runtime directory in memory, as `/run` is on a node. The history stays on the disk.
+    pub fn like_a_node() -> Self {
+        let mut sandbox = Self::new();
+        let dir = tempfile::Builder::new().prefix("jobpen-test-").tempdir_in("/dev/shm").unwrap();
+        sandbox.runtime_in_memory = Some(dir);
+        sandbox
+    }
+
     /// A sandbox whose directories and cgroups belong to `user`, who runs its commands.
     pub fn of(user: User) -> Self {
         let (own, programs) = (&*cgroup::OWN, &*programs::ALL);
         let dir = tempfile::Builder::new().prefix("jobpen-test-").tempdir_in("/tmp").unwrap();
         let cgroup = own.create(dir.path().file_name().unwrap().to_str().unwrap());
         let (callers, jobs) = (cgroup.create("callers"), cgroup.create("jobs"));
-        let sandbox = Self { dir, user, cgroup, callers, jobs, shared: Once::new() };
+        let sandbox =
+            Self { dir, runtime_in_memory: None, user, cgroup, callers, jobs, shared: Once::new() };
         let give = |path: &Path| chown(path, Some(user.uid), Some(user.gid)).unwrap();
         for name in ["", "bin", "work", "run", "state", "tmp"] {
             let (path, mode) = (sandbox.place(name), if name == "tmp" { 0o1777 } else { 0o755 });
@@ -93,7 +103,7 @@ impl Sandbox {
     }
 
     pub fn runtime(&self) -> PathBuf {
-        self.place("run")
+        self.runtime_in_memory.as_ref().map_or_else(|| self.place("run"), |dir| dir.path().into())
     }
 
     pub fn state(&self) -> PathBuf {
