@@ -162,9 +162,11 @@ fn nor_does_one_that_has_left_for_the_outer_runs_cgroup() {
 #[ignore = "needs root"]
 fn runs_in_cgroup_namespaces_of_their_own_share_nothing() {
     let sandbox = Sandbox::new();
+    // With `nsdelegate`, which systemd sets, the parent must be inside the namespace.
+    let run = format!("unshare -C jobpen run -q --cgroup-parent {}", sandbox.callers.0.display());
     let runs = ["a", "b"].map(|name| {
         let job = "sh -c 'echo ready; read line; dying crash; exit 0'";
-        let mut run = sandbox.spawn(&format!("exec unshare -C jobpen run -q --name {name} {job}"));
+        let mut run = sandbox.spawn(&format!("exec {run} --name {name} {job}"));
         run.expect("ready\n");
         (run, name)
     });
