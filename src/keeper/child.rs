@@ -4,7 +4,7 @@
 //! block for ever, and is then stopped like any other process of the job.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 
@@ -25,6 +25,8 @@ use crate::sys::shortcut::Script;
 use crate::sys::{descriptors, process, signals};
 use crate::users::Identity;
 
+/// Sent once the child holds none of its keeper's descriptors. Any other word says so too.
+pub const WEANED: u8 = b'.';
 /// Sent just before `exec`. Without it, the end of the pipe means that the child was killed.
 pub const ABOUT_TO_EXEC: u8 = b'!';
 /// The last word of a child for which the shortcut did not work.
@@ -81,6 +83,8 @@ pub struct Child<'a> {
     pub outfit: &'a Outfit,
     pub cgroup: &'a Cgroup,
     pub report: &'a UnixStream,
+    /// The keeper's lock and sockets, by whose closing others learn that it has died.
+    pub signs_of_life: &'a [RawFd],
 }
 
 fn at<T>(step: StartStep, result: Result<T>) -> Result<T, StartFailure> {
@@ -112,6 +116,7 @@ impl Child<'_> {
             return None;
         }
         let mut script = Script::default();
+        self.signs_of_life.iter().for_each(|fd| script.close(*fd));
         script.join_group(inheritance.group.unwrap_or(Pid::from_raw(0)));
         script.set_ignored(Signal::PIPE, signals::caller_ignored_sigpipe());
         if inheritance.ignores_sigchld {
@@ -130,6 +135,7 @@ impl Child<'_> {
     }
 
     fn prepare(&self, is_in_cgroup: bool) -> Result<(), StartFailure> {
+        descriptors::close_in_child(self.signs_of_life);
         if !is_in_cgroup {
             at(StartStep::Setup, self.cgroup.join())?;
         }
@@ -138,6 +144,7 @@ impl Child<'_> {
             Manner::Clean(allowances) => self.start_clean(allowances),
         };
         at(StartStep::Setup, own)?;
+        self.tell(&[WEANED]);
         at(StartStep::User, self.outfit.identity.as_ref().map_or(Ok(()), Identity::assume))?;
         let spec = &self.job.spec;
         if let Some(mask) = spec.umask {

@@ -1,5 +1,7 @@
 //! A job's state and events, on their way to its spool and to whoever listens.
 
+use std::os::fd::{AsFd, BorrowedFd};
+
 use serde::Serialize;
 
 use crate::clock;
@@ -23,6 +25,11 @@ impl<'a> Journal<'a> {
     pub fn new(job: JobId, state: State, writer: &'a mut Writer) -> Self {
         let (unwritten, last_warning) = (Vec::new(), String::new());
         Self { state, job, writer, unwritten, is_changed: true, is_failing: false, last_warning }
+    }
+
+    /// The descriptor that holds the spool's lock.
+    pub fn lock(&self) -> BorrowedFd<'_> {
+        self.writer.as_fd()
     }
 
     pub fn touch(&mut self) {

@@ -4,10 +4,10 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use nix::poll::{PollFd, PollFlags};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::child::{ABOUT_TO_EXEC, GAVE_UP};
+use super::child::{ABOUT_TO_EXEC, GAVE_UP, WEANED};
 use crate::error::{Context, Result};
 use crate::job::{Exit, Moment, Signal, Span, StartFailure};
 use crate::procs;
@@ -88,6 +88,17 @@ impl MainProcess {
         }
     }
 
+    /// Ready once the child has said anything.
+    pub fn first_word(&self) -> Option<PollFd<'_>> {
+        let Self::Child { report: Some(report), .. } = self else { return None };
+        Some(PollFd::new(report.as_fd(), PollFlags::POLLIN))
+    }
+
+    /// Whether it may still hold copies of the keeper's descriptors.
+    pub fn is_newborn(&self) -> bool {
+        self.first_word().is_some_and(|word| poll(&mut [word], PollTimeout::ZERO) == Ok(0))
+    }
+
     /// Call this when [`Self::poll_fd`] is ready, or the child has ended.
     pub fn on_ready(&mut self, now: Moment) -> Option<Word> {
         match std::mem::replace(self, Self::Gone) {
@@ -95,9 +106,10 @@ impl MainProcess {
                 *self = Self::Child { pid, report: None };
                 let mut said = Vec::new();
                 report?.read_to_end(&mut said).ok()?;
+                let said = said.strip_prefix(&[WEANED]).unwrap_or(&said);
                 match said.strip_prefix(&[ABOUT_TO_EXEC]) {
                     Some([]) => Some(Word::Started),
-                    rest => match rest.unwrap_or(&said) {
+                    rest => match rest.unwrap_or(said) {
                         [GAVE_UP] => Some(Word::GaveUp),
                         failure => serde_json::from_slice(failure).ok().map(Word::Failed),
                     },

@@ -165,6 +165,9 @@ impl Keeper<'_> {
         if self.end_if_empty() {
             return;
         }
+        if self.signalling.is_freeze_put_off && !self.main.is_newborn() {
+            self.apply_holds();
+        }
         self.check_cpu_time();
         loop {
             self.deliver_signals();
@@ -323,6 +326,7 @@ impl Keeper<'_> {
         let mut fds = vec![PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)];
         fds.extend(self.main.poll_fd());
         let has_main = fds.len() == 2;
+        fds.extend(self.main.first_word().filter(|_| self.signalling.is_freeze_put_off));
         // A removed cgroup's files poll as ready for ever.
         if let Some(pen) = self.pen.as_ref().filter(|_| self.facts.populated) {
             let files = [&pen.events].into_iter().chain(&pen.memory);

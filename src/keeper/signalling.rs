@@ -25,6 +25,8 @@ pub struct Signalling {
     queue: VecDeque<Delivery>,
     /// Set while the job is being frozen for the first delivery.
     freeze_by: Option<Moment>,
+    /// Set while a freeze waits for a newborn. Frozen with our descriptors, it would hide our death.
+    pub is_freeze_put_off: bool,
     /// When to kill again, and how long after that.
     sweep: Option<(Moment, Span)>,
 }
@@ -43,7 +45,9 @@ impl Keeper<'_> {
     /// Makes the freezer agree with the holds, and with a signal that is on its way.
     pub(super) fn apply_holds(&mut self) {
         let is_held = !self.life().holds().is_empty();
-        let frozen = is_held || self.signalling.freeze_by.is_some();
+        let is_wanted = is_held || self.signalling.freeze_by.is_some();
+        self.signalling.is_freeze_put_off = is_wanted && self.main.is_newborn();
+        let frozen = is_wanted && !self.signalling.is_freeze_put_off;
         if !is_held {
             self.stop_reclaiming();
         }

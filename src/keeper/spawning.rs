@@ -3,7 +3,7 @@
 //! A plain job of `run` takes a shortcut that spares a copy of the keeper. Whatever goes wrong on
 //! it is tried again by a real copy, which can run a script without `#!`, and can say what failed.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
@@ -51,7 +51,10 @@ impl Keeper<'_> {
     fn give_birth(&mut self, outfit: &Outfit, may_cut_short: bool) -> Result<bool> {
         let Some(Pen { cgroup, .. }) = &self.pen else { fail!("the job has no cgroup") };
         let (ours, report) = UnixStream::pair().context(|| "cannot make a socket pair")?;
-        let child = Child { job: &self.header.job, outfit, cgroup, report: &report };
+        let mut signs_of_life = vec![self.journal.lock().as_raw_fd()];
+        signs_of_life.extend(self.peers.poll_fds().map(|socket| socket.as_fd().as_raw_fd()));
+        let (job, signs_of_life) = (&self.header.job, &signs_of_life);
+        let child = Child { job, outfit, cgroup, report: &report, signs_of_life };
         let quick = may_cut_short.then(|| child.take_shortcut()).flatten();
         let fork = || process::fork_into(cgroup.as_fd(), |is_in| child.become_job(is_in));
         let pid = match quick.map_or_else(fork, Ok) {
@@ -74,7 +77,11 @@ impl Keeper<'_> {
     pub(super) fn try_the_long_way(&mut self) {
         let born = match self.on_shortcut.take() {
             Some(outfit) if self.life().phase() < Phase::Vacating => {
-                self.give_birth(&outfit, false)
+                // It must not be born frozen.
+                self.with_pen(|pen| pen.cgroup.set_frozen(false));
+                let born = self.give_birth(&outfit, false);
+                self.apply_holds();
+                born
             }
             _ => Err(Error("the job was stopped before its command could start".into())),
         };

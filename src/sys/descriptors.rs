@@ -69,6 +69,14 @@ pub fn copy_inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
+/// For a child of `fork`, which never returns to the frames that own these.
+pub fn close_in_child(fds: &[RawFd]) {
+    for fd in fds {
+        // SAFETY: its owner is never used or dropped in this process.
+        unsafe { libc::close(*fd) };
+    }
+}
+
 /// Closes every descriptor above standard error but `keep`.
 ///
 /// This is for a child of `fork`, which never returns to the frames that own the others.

@@ -30,6 +30,22 @@ fn a_new_keeper_restores_holds_and_learns_the_exit_status() {
 }
 
 #[test]
+fn a_job_that_is_suspended_at_birth_does_not_hide_its_keepers_death() {
+    let node = Node::new("");
+    // The job's first process, a copy of its keeper, so has not run when it is suspended.
+    node.jobs.write("cgroup.freeze", "1");
+    let id = node.submit("sleep 300");
+    wait_for("its birth", || node.show(&id)["main_pid"].as_i64());
+    node.ok("suspend 1");
+    node.jobs.write("cgroup.freeze", "0");
+    Cgroup::of(&node.show(&id)).await_own_freeze();
+    assert_has(&node.replace_keeper(&id), json!({"suspended_by": ["operator"]}));
+    node.ok("continue 1");
+    node.ok("kill 1");
+    node.assert_no_jobs();
+}
+
+#[test]
 fn a_new_keeper_keeps_the_deadlines() {
     let node = Node::new("");
     let id = node.launch(&format!("--time-limit 1h --grace 5m {STUBBORN}"));

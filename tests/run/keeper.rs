@@ -7,7 +7,9 @@ use std::time::Duration;
 use libc::{SIGKILL, SIGSTOP, SIGTERM};
 use serde_json::json;
 
-use crate::support::{Process, Sandbox, assert_has, is_alive, kill, pid, proc_status, wait_until};
+use crate::support::{
+    Cgroup, Process, Sandbox, assert_has, is_alive, kill, pid, proc_status, wait_until,
+};
 use crate::{OneJob, await_stop, for_each};
 
 fn keeper(sandbox: &Sandbox) -> i32 {
@@ -69,6 +71,37 @@ fn a_suspended_job_whose_keeper_dies_still_saves_its_work() {
     sandbox.jobpen("suspend job").exits(0);
     kill(keeper(&sandbox), SIGKILL);
     run.finish().dies_of(SIGTERM).prints("ready\nsignal TERM\nsaved\n");
+}
+
+#[test]
+fn a_job_that_is_suspended_at_birth_does_not_hide_its_keepers_death() {
+    // A script without `#!` is born twice, as the shortcut cannot run it.
+    for_each(["sleep 300", "./script"], |command| {
+        let sandbox = Sandbox::new();
+        sandbox.run("echo 'exec sleep 300' >script; chmod +x script; jobpen run true").exits(0);
+        // `run` refuses a frozen parent, so this is frozen while `run` waits for an id.
+        let counter = format!("runs-{}/counter", sandbox.user.uid);
+        let counter = std::fs::File::open(sandbox.runtime().join(counter)).unwrap();
+        counter.lock().unwrap();
+        let run = sandbox.spawn(&format!("exec jobpen run --name job {command}"));
+        let is_waiting =
+            |lock: &str| lock.contains("->") && lock.contains(&format!(" {} ", run.pid()));
+        let locks = || std::fs::read_to_string("/proc/locks").unwrap();
+        wait_until("it waits for an id", || locks().lines().any(is_waiting));
+        sandbox.jobs.write("cgroup.freeze", "1");
+        counter.unlock().unwrap();
+        wait_until("its birth", || sandbox.jobs.is_populated());
+        sandbox.jobpen("suspend job").exits(0);
+        sandbox.jobs.write("cgroup.freeze", "0");
+        Cgroup::of(&sandbox.show("job")).await_own_freeze();
+        kill(keeper(&sandbox), SIGKILL);
+        run.finish();
+        assert_has(
+            &sandbox.show("job"),
+            json!({"phase": "finished", "stop": {"cause": "keeper-died"}}),
+        );
+        sandbox.assert_no_jobs();
+    });
 }
 
 #[test]

@@ -77,6 +77,12 @@ impl Cgroup {
         self.number("cgroup.events", "frozen") == Some(1)
     }
 
+    /// Waits until it is frozen, and not just by a cgroup above it.
+    pub fn await_own_freeze(&self) {
+        let is_asked = || std::fs::read(self.0.join("cgroup.freeze")).unwrap() == b"1\n";
+        super::wait_until("its own freeze", || is_asked() && self.is_frozen());
+    }
+
     pub fn children(&self) -> Vec<Self> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         entries.map(|entry| entry.path()).filter(|path| path.is_dir()).map(Self).collect()
