@@ -218,7 +218,9 @@ impl Tending {
         if let Some(manager) = &agent.manager {
             let plan = ScopePlan::new(&launch.job);
             if let Err(error) = manager.start_scope(plan.for_keeper(keeper)).await {
-                manager.start_scope(plan.second_try(keeper, error)?).await?;
+                agent.scope_failed.notify_one();
+                let second = manager.start_scope(plan.second_try(keeper, error)?).await;
+                second.inspect_err(|_| agent.scope_failed.notify_one())?;
             }
         }
         if let Some(end) = self.called_off() {

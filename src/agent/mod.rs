@@ -8,6 +8,7 @@ mod attempt;
 mod claims;
 mod control;
 mod deciding;
+mod empty_scopes;
 mod event_logs;
 mod finishing;
 mod keepers;
@@ -63,6 +64,8 @@ struct Agent {
     claims: claims::Claims,
     placement: Placement,
     manager: Option<Manager>,
+    /// Told when a keeper did not get the scope that was asked for.
+    scope_failed: Notify,
     /// Those that jobs can have.
     controllers: BTreeSet<Controller>,
     nursery: keepers::Nursery,

@@ -181,6 +181,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
             Placement::Scope(bus) => Some(Manager::connect(bus).await?),
             Placement::Nested(_) => None,
         },
+        scope_failed: Default::default(),
         placement: parts.placement,
         controllers: parts.controllers,
         nursery: Default::default(),
@@ -208,6 +209,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
     agent.keep_memory_back().await;
     spawn_local(agent.clone().watch_for_crashes());
     spawn_local(agent.clone().keep_deciding());
+    spawn_local(agent.clone().stop_empty_scopes());
     spawn_local(pet_watchdog());
     let server = Server::start(&agent, listener)?;
     let capacity = agent.scheduler.borrow().settings().capacity;

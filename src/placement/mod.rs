@@ -134,10 +134,7 @@ impl Placement {
         match self {
             Self::Nested(parent) => parent.cgroup().controllers(),
             Self::Scope(bus) => {
-                let mut top = Mount::find()?.point;
-                if *bus == Bus::User {
-                    top.push(format!("user.slice/user-{0}.slice/user@{0}.service", geteuid()));
-                }
+                let top = bus.top()?;
                 let cgroup = crate::cgroup::Cgroup::open(&top);
                 cgroup.context(|| format!("cannot open {}", plain(top.display())))?.controllers()
             }

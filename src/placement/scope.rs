@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use zbus::{OwnedObjectPath, Variant};
 
+use crate::cgroup::Mount;
 use crate::error::{Context, Error, Result};
 use crate::job::{Size, Span, plain};
 use link::{Fault, Link};
@@ -33,6 +34,17 @@ const MAX_DESCRIPTION_CHARS: usize = 200;
 pub enum Bus {
     System,
     User,
+}
+
+impl Bus {
+    /// The cgroup that its manager looks after.
+    pub fn top(self) -> Result<PathBuf> {
+        let mut top = Mount::find()?.point;
+        if self == Self::User {
+            top.push(format!("user.slice/user-{0}.slice/user@{0}.service", geteuid()));
+        }
+        Ok(top)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -112,6 +124,17 @@ impl Manager {
             Start::Done => Ok(()),
             Start::NameTaken => Err(ScopeError::NameTaken(unit)),
         }
+    }
+
+    /// Does not wait for the unit to stop. One that has gone is no error.
+    pub async fn stop_unit(&self, unit: &str) -> Result<()> {
+        let asked = patiently(async {
+            match self.open().await?.call("StopUnit", &(unit, "fail")).await {
+                Err(Fault::Refused { name, .. }) if name.ends_with(".NoSuchUnit") => Ok(()),
+                answer => answer.map(drop),
+            }
+        });
+        asked.await.context(|| format!("cannot stop {}", plain(unit)))
     }
 
     /// Limits the memory of all jobs together until the next boot, or lifts that limit.

@@ -2,7 +2,19 @@
 
 import signal
 
-from harness import MIB, SystemTest, checkpointer, until
+from harness import MIB, SLICE, SystemTest, checkpointer, until
+
+# What systemd is left with when a keeper dies just after its scope was asked for.
+SCOPE_OF_A_ZOMBIE = """
+import os, subprocess, sys
+pid = os.fork() or os._exit(0)
+os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+call = "busctl call org.freedesktop.systemd1 /org/freedesktop/systemd1"
+call += " org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv))"
+call += f" {sys.argv[1]} fail 2 Slice s jobpen.slice PIDs au 1 {pid} 0"
+subprocess.run(call.split(), check=True)
+subprocess.run(["systemctl", "start", sys.argv[1]], check=True)
+"""
 
 
 class Recovery(SystemTest):
@@ -32,6 +44,25 @@ class Recovery(SystemTest):
             until("systemd restarts the agent", lambda: self.agent_pid() not in (0, agent))
         self.vm.run(["jobpen", "wait", *(job.id for job in jobs)], "owner")
         self.assertCountEqual(self.vm.read(log).split(), [job.id for job in jobs])
+
+    def leave_empty_scope(self, unit):
+        self.vm.run(["python3", "-c", SCOPE_OF_A_ZOMBIE, unit])
+        self.assertEqual(self.systemctl(f"is-active {unit}"), "active")
+        self.assertIn("populated 0", self.vm.read(f"{SLICE}/{unit}/cgroup.events"))
+
+    def test_a_scope_whose_keeper_never_arrived_is_stopped(self):
+        def await_only_scope(job):
+            until("the empty scope is gone", lambda: len(self.vm.glob(f"{SLICE}/*.scope")) == 1)
+            self.assertEqual((job.show()["phase"], job.output()), ("running", ["ready"]))
+
+        bystander = self.submit("", checkpointer(0)).said("ready")
+        self.leave_empty_scope("jobpen-r999999.scope")
+        self.systemctl("restart jobpen")
+        await_only_scope(bystander)
+        # With no restart, and under the name that the next job wants.
+        self.leave_empty_scope(f"jobpen-{int(bystander.id) + 1}.scope")
+        self.assertFields(self.submit("", "true").wait(), exit_code=0)
+        await_only_scope(bystander)
 
     def check_keeper_is_replaced(self, job):
         old, pids = job.show()["keeper_pid"], job.pids()
