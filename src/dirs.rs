@@ -1,9 +1,9 @@
 //! Where sockets, spools, history and configuration live.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
@@ -31,6 +31,11 @@ pub fn runtime_to_read() -> Option<PathBuf> {
 /// Where to look for an agent, in order.
 pub fn of_agents() -> impl Iterator<Item = PathBuf> {
     runtime_to_read().into_iter().chain((!runtime_is_named()).then(|| SYSTEM_RUNTIME.into()))
+}
+
+/// The runtime directory of what serves every user.
+pub fn of_node() -> PathBuf {
+    from_env("JOBPEN_RUNTIME_DIR").unwrap_or_else(|| SYSTEM_RUNTIME.into())
 }
 
 fn runtime_is_named() -> bool {
@@ -119,6 +124,33 @@ pub fn with_socket_path<T>(
             call(&Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
         }
         _ => call(path),
+    }
+}
+
+/// Makes a socket that every user may connect to. It has its name only once they can.
+pub fn publish_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+    let draft = path.with_extension("new");
+    remove_file(&draft)?;
+    let listener = with_socket_path(&draft, listen).and_then(|listener| {
+        // Who may do what is decided from each connection's credentials.
+        std::fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
+        std::fs::rename(&draft, path).map(|()| listener)
+    });
+    listener.context(|| format!("cannot listen on {}", plain(path.display())))
+}
+
+/// Locks a file for as long as the result lives, or gives `None` if another process has it. A
+/// missing directory is made with `dir_mode`.
+pub fn lock(path: &Path, dir_mode: u32) -> Result<Option<File>> {
+    let dir = path.parent().unwrap_or(path);
+    make(dir, dir_mode)?;
+    let shown = plain(dir.display());
+    let mut options = File::options();
+    options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    let file = options.open(path).context(|| format!("cannot write in {shown}"))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => locked.map(|()| Some(file)).context(|| format!("cannot lock {shown}")),
     }
 }
 

@@ -1,10 +1,10 @@
 //! Timing, and the lines of the report.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, kill, wait_until};
 
 pub fn jobpen() -> PathBuf {
     std::env::var_os("JOBPEN_TEST_BINARY")
@@ -18,6 +18,24 @@ pub fn direct(sandbox: &Sandbox, program: impl AsRef<Path>, arguments: &[&str]) 
     let variables = model.get_envs().filter_map(|(name, value)| Some((name, value?)));
     command.args(arguments).env_clear().envs(variables).current_dir(sandbox.path(""));
     command
+}
+
+/// `jobpen watcher`, for as long as this lives.
+pub struct NodeWatcher(Child);
+
+impl NodeWatcher {
+    pub fn start(sandbox: &Sandbox) -> Self {
+        let watcher = direct(sandbox, jobpen(), &["watcher"]).stderr(Stdio::null()).spawn();
+        wait_until("it listens", || sandbox.runtime().join("watcher-1.sock").exists());
+        Self(watcher.unwrap())
+    }
+}
+
+impl Drop for NodeWatcher {
+    fn drop(&mut self) {
+        kill(self.0.id().cast_signed(), libc::SIGTERM);
+        self.0.wait().unwrap();
+    }
 }
 
 /// Builds one of the C programs beside the benchmarks.

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::agent::Agent;
-use crate::rig::{Target, compare, direct, jobpen, medians, millis};
+use crate::rig::{NodeWatcher, Target, compare, direct, jobpen, medians, millis};
 use crate::support::Sandbox;
 
 pub fn start() {
@@ -12,10 +12,14 @@ pub fn start() {
     let mut theirs = direct(&sandbox, "/usr/bin/timeout", &["10", "/bin/true"]);
     let mut with_options = direct(&sandbox, jobpen(), &["run", "--time-limit", "10", "/bin/true"]);
     let time = |command: &mut Command| millis(|| assert!(command.status().unwrap().success()));
-    let [ours, with_options, theirs] =
-        medians(2001, || [time(&mut ours), time(&mut with_options), time(&mut theirs)]);
+    let watched = Sandbox::like_a_node();
+    let _watcher = NodeWatcher::start(&watched);
+    let mut as_guest = direct(&watched, jobpen(), &["run", "--", "/bin/true"]);
+    let [ours, as_guest, with_options, theirs] =
+        medians(2001, || [&mut ours, &mut as_guest, &mut with_options, &mut theirs].map(time));
     compare("run -- /bin/true, nested", ours, "ms", ("timeout", theirs), Target::AtMost(1.5));
     compare("the same with --time-limit 10", with_options, "ms", ("timeout", theirs), Target::None);
+    compare("with the node's watcher", as_guest, "ms", ("timeout", theirs), Target::AtMost(1.5));
 }
 
 pub fn rate() {

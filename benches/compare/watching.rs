@@ -1,17 +1,17 @@
 //! How much watching for crashes slows a job that does nothing but fork.
 
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Duration;
 
 use crate::agent::Agent;
-use crate::rig::{self, Target, compare, direct, jobpen, median};
+use crate::rig::{self, NodeWatcher, Target, compare, direct, jobpen, median};
 use crate::support::{Sandbox, kill, wait_until};
 
 const ROUNDS: usize = 21;
 /// Each time that a setting has been set up, the loop is timed this often.
 const TRIALS: usize = 3;
 const OTHERS: usize = 100;
-/// Runs that are kept from sharing a listener.
+/// Runs that each have a listener, as they share no cgroup and the node has no watcher.
 const STRANGERS: usize = 20;
 
 /// The kernel clears up after processes and cgroups for a while, which would be timed too.
@@ -24,11 +24,25 @@ fn trials(mut trial: impl FnMut() -> String) -> f64 {
     median((0..TRIALS).map(|_| trial().trim().parse::<f64>().unwrap() / 1e3).collect())
 }
 
-fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, prepare: fn(&mut Command, usize)) -> f64 {
-    let start = |number| {
-        let mut sleeper = direct(sandbox, jobpen(), &["run", "-q", "sleep", "60"]);
-        prepare(&mut sleeper, number);
-        let sleeper = sleeper.spawn().unwrap();
+/// Where the other runs start.
+#[derive(Clone, Copy, PartialEq)]
+enum From {
+    OneCgroup,
+    /// As under a scheduler.
+    ACgroupEach,
+}
+
+fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, from: From) -> f64 {
+    let mut slots = Vec::new();
+    let start = |number: usize| {
+        let mut sleeper = direct(sandbox, jobpen(), &[]);
+        if from == From::ACgroupEach {
+            let slot = sandbox.cgroup.create(&format!("slot-{number}"));
+            sleeper = direct(sandbox, "sh", &["-c", r#"echo 0 >"$0"/cgroup.procs; exec "$@""#]);
+            sleeper.args([&slot.0, &jobpen()]);
+            slots.push(slot);
+        }
+        let sleeper = sleeper.args(["run", "-q", "sleep", "60"]).spawn().unwrap();
         wait_until("it runs", || sandbox.jobs.threads().len() > number);
         sleeper
     };
@@ -38,7 +52,16 @@ fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, prepare: fn(&mut Comma
         kill(sleeper.id().cast_signed(), libc::SIGTERM);
         sleeper.wait().unwrap();
     }
+    for slot in slots {
+        wait_until("its keeper has gone", || !slot.is_populated());
+        slot.remove().unwrap();
+    }
     took
+}
+
+fn with_node_watcher(sandbox: &Sandbox, job: &[&str]) -> f64 {
+    let _watcher = NodeWatcher::start(sandbox);
+    in_run(sandbox, job, OTHERS, From::ACgroupEach)
 }
 
 fn in_agent(sandbox: &Sandbox, job: &[&str]) -> f64 {
@@ -62,13 +85,16 @@ pub fn watching() {
         let mut blind = direct(&sandbox, "unshare", &["--net"]);
         blind.arg(jobpen()).args(["run", "-q"]).args(&job);
         let mut unwatched = || trials(|| rig::output(&mut blind));
-        let apart: fn(&mut Command, usize) =
-            |run, number| _ = run.env("JOBPEN_RUNTIME_DIR", format!("runtime-{number}"));
-        let settings: [(String, &dyn Fn() -> f64, Target); 4] = [
-            ("run".into(), &|| in_run(&sandbox, &job, 0, |_, _| ()), Target::AtMost(1.03)),
+        let settings: [(String, &dyn Fn() -> f64, Target); 5] = [
+            ("run".into(), &|| in_run(&sandbox, &job, 0, From::OneCgroup), Target::AtMost(1.03)),
             (
                 format!("run, {OTHERS} other runs"),
-                &|| in_run(&sandbox, &job, OTHERS, |_, _| ()),
+                &|| in_run(&sandbox, &job, OTHERS, From::OneCgroup),
+                Target::AtMost(1.03),
+            ),
+            (
+                format!("node's watcher, {OTHERS} runs"),
+                &|| with_node_watcher(&sandbox, &job),
                 Target::AtMost(1.03),
             ),
             (
@@ -78,7 +104,7 @@ pub fn watching() {
             ),
             (
                 format!("run, {STRANGERS} other listeners"),
-                &|| in_run(&sandbox, &job, STRANGERS, apart),
+                &|| in_run(&sandbox, &job, STRANGERS, From::ACgroupEach),
                 Target::None,
             ),
         ];

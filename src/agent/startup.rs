@@ -1,10 +1,9 @@
 //! From nothing to a serving agent, and back.
 
 use std::collections::BTreeSet;
-use std::fs::{File, Permissions, TryLockError};
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -50,17 +49,13 @@ pub fn load_policy(named: Option<&Path>) -> Result<(Policy, Vec<String>)> {
 
 /// Held for as long as the agent lives.
 fn lock(dir: &Path, name: &str, mode: u32) -> Result<File> {
-    dirs::make(dir, mode)?;
-    let shown = plain(dir.display());
-    let mut options = File::options();
-    options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-    let file = options.open(dir.join(name)).context(|| format!("cannot write in {shown}"))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => fail!(
-            "another agent is already using {shown}; stop it, or give this one its own \
-             JOBPEN_RUNTIME_DIR and JOBPEN_STATE_DIR"
+    match dirs::lock(&dir.join(name), mode)? {
+        Some(file) => Ok(file),
+        None => fail!(
+            "another agent is already using {}; stop it, or give this one its own \
+             JOBPEN_RUNTIME_DIR and JOBPEN_STATE_DIR",
+            plain(dir.display())
         ),
-        locked => locked.map(|()| file).context(|| format!("cannot lock {shown}")),
     }
 }
 
@@ -75,7 +70,6 @@ fn activated_socket() -> Result<Option<UnixListener>> {
     Ok(copy.context(|| "cannot take the socket from systemd")?.map(UnixListener::from))
 }
 
-/// The socket appears under its name only when it can be connected to.
 fn bind(path: &Path) -> Result<UnixListener> {
     let shown = plain(path.display());
     if dirs::with_socket_path(path, |path| UnixStream::connect(path)).is_ok() {
@@ -83,15 +77,7 @@ fn bind(path: &Path) -> Result<UnixListener> {
             "something is already listening on {shown}; if that is systemd, use `systemctl start jobpen`"
         );
     }
-    let draft = path.with_extension("new");
-    dirs::remove_file(&draft)?;
-    let listener =
-        dirs::with_socket_path(&draft, |path| UnixListener::bind(path)).and_then(|listener| {
-            // Who may do what is decided from each connection's credentials.
-            std::fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
-            std::fs::rename(&draft, path).map(|()| listener)
-        });
-    listener.context(|| format!("cannot listen on {shown}"))
+    dirs::publish_socket(path, |path| UnixListener::bind(path))
 }
 
 /// The controllers that jobs will have, and the leaf that we moved to for that.

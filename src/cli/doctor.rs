@@ -14,6 +14,7 @@ use crate::error::{Context, Result, fail};
 use crate::job::{Exit, plain};
 use crate::kernel;
 use crate::placement::Placement;
+use crate::run::node_watcher;
 use crate::spool::Runs;
 use crate::sys::process;
 use crate::watch::Watcher;
@@ -124,19 +125,23 @@ fn placement_checks(placement: &Placement) -> Vec<Check> {
 }
 
 fn crash_check() -> Check {
+    if node_watcher::is_watched() {
+        return ok("crashes", "seen beneath wrappers, by the node's watcher");
+    }
     match Watcher::<()>::open() {
         Ok(watcher) => match watcher.why_names_may_be_missing() {
             None => ok("crashes", "seen beneath wrappers, with names"),
             Some(why) => limited(
                 "crashes",
                 format!("seen, but a very short process may have no name ({why})"),
-                "submit to the system's agent",
+                "have root start jobpen-watcher.service, or submit to the system's agent",
             ),
         },
         Err(why) => limited(
             "crashes",
             format!("unseen beneath wrappers ({why})"),
-            "run as root outside containers, or submit to the system's agent",
+            "outside containers, have root start jobpen-watcher.service, or submit to the system's \
+             agent",
         ),
     }
 }

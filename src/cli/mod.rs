@@ -30,6 +30,7 @@ pub use self::why::{Why, notes};
 use crate::error::Result;
 use crate::job::{Deed, plain};
 use crate::keeper::nursery;
+use crate::run::node_watcher;
 
 /// How `run` and `wait` fail, as every lower status may be a job's own.
 const OUR_FAILURE: u8 = 125;
@@ -64,6 +65,8 @@ enum Command {
     Signal(control::SignalArgs),
     /// Run the node agent, which queues jobs and applies policy
     Agent(agent::Args),
+    /// Watch for crashes on behalf of every `jobpen run` on this node, as root
+    Watcher,
     /// Stop admitting jobs, then retire and vacate those that run
     Drain(node::DrainArgs),
     /// Show the node, or set its attributes
@@ -97,6 +100,7 @@ impl Command {
             Self::Kill(targets) => control::act(targets, Deed::Kill),
             Self::Signal(args) => control::act(args.targets, Deed::Signal(args.signal)),
             Self::Agent(args) => agent::run(args),
+            Self::Watcher => node_watcher::serve(output::note).map(|()| ExitCode::SUCCESS),
             Self::Drain(args) => node::drain(args),
             Self::Node(args) => node::run(args),
             Self::Top(args) => top::run(args),

@@ -32,6 +32,7 @@ pub use files::Files;
 use front::Front;
 pub use kept::{Kept, sweep};
 use lookout::Lookout;
+pub use lookout::node as node_watcher;
 use terminal::Signals;
 
 pub struct Options {

@@ -14,6 +14,7 @@ mod grace;
 mod keeper;
 mod kernel;
 mod leftovers;
+mod node_watcher;
 mod private_tmp;
 mod refusals;
 mod sandbox;

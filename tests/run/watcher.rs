@@ -7,19 +7,24 @@ use crate::await_stop;
 use crate::support::{Process, Sandbox, assert_has, is_alive, kill, proc_status, wait_for};
 
 /// Starts a job that runs each line that it is sent, and says `done` after it.
-fn start(sandbox: &Sandbox, name: &str) -> Process {
+pub fn start(sandbox: &Sandbox, name: &str) -> Process {
+    start_after(sandbox, ":", name)
+}
+
+pub fn start_after(sandbox: &Sandbox, preparation: &str, name: &str) -> Process {
     let script = r#"echo ready; while read line; do eval "$line"; echo done; done"#;
-    let mut run = sandbox.spawn(&format!("exec jobpen run -q --name {name} sh -c '{script}'"));
+    let run = format!("{preparation}; exec jobpen run -q --name {name} sh -c '{script}'");
+    let mut run = sandbox.spawn(&run);
     run.expect("ready\n");
     run
 }
 
-fn order(run: &mut Process, line: &str) {
+pub fn order(run: &mut Process, line: &str) {
     run.send(&format!("{line}\n"));
     run.expect("done\n");
 }
 
-fn end(sandbox: &Sandbox, mut run: Process, name: &str) -> Value {
+pub fn end(sandbox: &Sandbox, mut run: Process, name: &str) -> Value {
     run.send("exit 0\n");
     run.finish().exits(0);
     sandbox.show(name)
@@ -31,17 +36,17 @@ fn watchers(sandbox: &Sandbox) -> Vec<i32> {
 }
 
 /// How many of the sandbox's sockets hear process events.
-fn listeners(sandbox: &Sandbox) -> usize {
+pub fn listeners(sandbox: &Sandbox) -> usize {
     let table = std::fs::read_to_string("/proc/net/netlink").unwrap();
     let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
     let connectors = rows.filter(|row| row[1] == libc::NETLINK_CONNECTOR.to_string());
     let descriptors = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
-    let open = sandbox.callers.threads().into_iter().flat_map(descriptors).flatten();
+    let open = sandbox.cgroup.threads().into_iter().flat_map(descriptors).flatten();
     let open: Vec<_> = open.filter_map(|fd| std::fs::read_link(fd.path()).ok()).collect();
     connectors.filter(|row| open.contains(&format!("socket:[{}]", row[9]).into())).count()
 }
 
-fn crashes(count: usize) -> Value {
+pub fn crashes(count: usize) -> Value {
     let crash = json!({"command": "dying", "signal": "SIGSEGV"});
     json!({"crash_coverage": "full", "crashes": vec![crash; count]})
 }

@@ -31,8 +31,9 @@ class Package(SystemTest):
 
     def test_install_upgrade_and_purge(self):
         self.vm.run("dpkg --install /root/jobpen.deb")
-        self.assertEqual(self.systemctl("is-active jobpen jobpen.socket").split(), ["active"] * 2)
-        self.assertEqual(self.systemctl("is-enabled jobpen jobpen.socket").split(), ["enabled"] * 2)
+        units = "jobpen jobpen.socket jobpen-watcher"
+        self.assertEqual(self.systemctl(f"is-active {units}").split(), ["active"] * 3)
+        self.assertEqual(self.systemctl(f"is-enabled {units}").split(), ["enabled"] * 3)
         self.assertEqual([file for file in FILES if not self.vm.glob(file)], [])
         complete = f". {FILES[3]}; COMP_WORDS=(jobpen va); COMP_CWORD=1 _jobpen jobpen va jobpen"
         offered = self.vm.run(["bash", "-c", complete + "; echo ${COMPREPLY[@]}"]).out
@@ -41,11 +42,13 @@ class Package(SystemTest):
 
         job = self.submit("--signal USR1 --memory 64M", checkpointer(1)).said("ready")
         agent, pids = self.agent_pid(), job.pids()
+        watcher = self.properties("jobpen-watcher", "MainPID")
         edited = self.vm.read("/etc/jobpen/jobpen.conf") + "NUM_CPUS = 3\n"
         self.vm.write("/etc/jobpen/jobpen.conf", edited)
         self.upload_next_version()
         self.vm.run("dpkg --install /root/next.deb")
         self.assertNotIn(self.agent_pid(), (0, agent))
+        self.assertEqual(self.properties("jobpen-watcher", "MainPID"), watcher)
         self.assertFields(job.show(), phase="running", stop=None)
         self.assertEqual((job.pids(), job.output()), (pids, ["ready"]))
         self.assertEqual(self.vm.read("/etc/jobpen/jobpen.conf"), edited)

@@ -1,9 +1,11 @@
 """An ordinary user who has logged in over ssh."""
 
 import json
+import shlex
 
 from harness import Job, SystemTest, checkpointer, until
 
+NETLINK_CONNECTOR = "11"
 USER_SLICE = "/sys/fs/cgroup/user.slice/user-2001.slice/user@2001.service/jobpen.slice"
 
 
@@ -37,6 +39,22 @@ class Sessions(SystemTest):
         self.assertFields(limited, outcome="out-of-memory", out_of_memory__scope="job")
         # With no agent of the user's own, the system's took this one.
         Job(self.vm, id, "owner", f"/home/owner/jobpen-{id}.out").said("[]")
+
+    def test_the_nodes_watcher_listens_for_a_users_run(self):
+        report = self.scratch()
+        job = "cat /proc/net/netlink; readlink /proc/[0-9]*/fd/*; sh -c 'kill -SEGV $$'; exit 0"
+        result = self.login(f"jobpen run --report {report} -- sh -c {shlex.quote(job)}")
+        rows = [line.split() for line in result.out.splitlines()]
+        listeners = [f"socket:[{row[-1]}]" for row in rows if row[1:2] == [NETLINK_CONNECTOR]]
+        users_own = {row[0] for row in rows if len(row) == 1}
+        self.assertTrue(listeners and users_own, result.out)
+        self.assertEqual(users_own.intersection(listeners), set())
+        record = self.record_in(report)
+        self.assertEqual([crash["command"] for crash in record["crashes"]], ["sh"])
+        self.assertFields(record, crash_coverage="full")
+        self.assertIn("by the node's watcher", self.login("jobpen doctor").out)
+        log = self.vm.run("journalctl -qbo cat -u jobpen-watcher").out
+        self.assertNotIn("without its name", log)
 
     def test_nohup_outlives_a_logout(self):
         output, report = self.scratch(), self.scratch()

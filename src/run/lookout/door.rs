@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll, ppoll};
@@ -15,6 +16,8 @@ use nix::unistd::geteuid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::dirs;
+use crate::error::Result;
 use crate::job::{Coverage, Span};
 use crate::spool::{self, Runs};
 use crate::watch::Deaths;
@@ -24,7 +27,8 @@ const VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Wish {
-    /// `running` is for a job that has started already.
+    /// `running` is for a job that has started already. The node's watcher takes no such job, as it
+    /// cannot tell that the processes are the front's.
     Track { front: i32, keeper: i32, running: Option<Vec<i32>> },
     /// The last report has been read, and another may follow.
     More,
@@ -66,17 +70,48 @@ impl Address {
 
     /// `EADDRINUSE` says that another front has it.
     pub fn occupy(&self) -> nix::Result<Door> {
-        let socket = new_socket()?;
-        socket::bind(socket.as_raw_fd(), &self.0)?;
-        socket::listen(&socket, Backlog::MAXCONN)?;
-        Ok(Door(socket.into()))
+        listen(&self.0).map(|listener| Door { listener, is_public: false })
     }
 
     pub fn knock(&self) -> Option<Line> {
-        let socket = new_socket().ok()?;
-        socket::connect(socket.as_raw_fd(), &self.0).ok()?;
-        Line::to_own_user(socket)
+        connect(&self.0).ok().filter(Line::is_to_own_user)
     }
+}
+
+/// The socket of `jobpen watcher`.
+pub struct NodeAddress(PathBuf);
+
+impl NodeAddress {
+    pub fn find() -> Self {
+        Self(dirs::of_node().join(format!("watcher-{VERSION}.sock")))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn occupy(&self) -> Result<Door> {
+        let listener = dirs::publish_socket(&self.0, |path| Ok(listen(&UnixAddr::new(path)?)?))?;
+        Ok(Door { listener, is_public: true })
+    }
+
+    /// Only root's word is taken for how a job's processes ended.
+    pub fn knock(&self) -> Option<Line> {
+        let line = dirs::with_socket_path(&self.0, |path| Ok(connect(&UnixAddr::new(path)?)?));
+        line.ok().filter(|line| line.peer_uid() == Some(0))
+    }
+}
+
+fn listen(address: &UnixAddr) -> nix::Result<UnixListener> {
+    let socket = new_socket()?;
+    socket::bind(socket.as_raw_fd(), address)?;
+    socket::listen(&socket, Backlog::MAXCONN)?;
+    Ok(socket.into())
+}
+
+fn connect(address: &UnixAddr) -> nix::Result<Line> {
+    let socket = new_socket()?;
+    socket::connect(socket.as_raw_fd(), address).map(|()| Line(socket))
 }
 
 fn new_socket() -> nix::Result<OwnedFd> {
@@ -84,18 +119,26 @@ fn new_socket() -> nix::Result<OwnedFd> {
     socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)
 }
 
-pub struct Door(UnixListener);
+pub struct Door {
+    listener: UnixListener,
+    is_public: bool,
+}
 
 impl Door {
-    /// Any user can knock, and is hung up on.
+    /// Whether it admits other users. They can knock at any door, and are hung up on.
+    pub fn is_public(&self) -> bool {
+        self.is_public
+    }
+
     pub fn admit(&self) -> Option<Line> {
-        Line::to_own_user(self.0.accept().ok()?.0.into())
+        let line = Line(self.listener.accept().ok()?.0.into());
+        (self.is_public || line.is_to_own_user()).then_some(line)
     }
 }
 
 impl AsFd for Door {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.listener.as_fd()
     }
 }
 
@@ -115,9 +158,12 @@ impl Line {
         Ok((Self(one), Self(other)))
     }
 
-    fn to_own_user(socket: OwnedFd) -> Option<Self> {
-        let uid = getsockopt(&socket, sockopt::PeerCredentials).ok()?.uid();
-        (uid == geteuid().as_raw()).then_some(Self(socket))
+    fn is_to_own_user(&self) -> bool {
+        self.peer_uid() == Some(geteuid().as_raw())
+    }
+
+    pub fn peer_uid(&self) -> Option<u32> {
+        getsockopt(&self.0, sockopt::PeerCredentials).ok().map(|peer| peer.uid())
     }
 
     /// Of whoever connected or opened the door, as our pid namespace knows them.

@@ -1,10 +1,13 @@
 //! How a front hears of its job's crashes.
 //!
 //! The kernel offers every fork and exit to every listener, so each one slows the whole machine. A
-//! front that is alone listens for itself. When a second knocks at its door, it hands its listener
-//! to a process of its own, and from then on all are that one's guests.
+//! front is the guest of the node's watcher, if there is one. Otherwise, while it is alone, it
+//! listens for itself. When a second knocks at its door, it hands its listener to a process of its
+//! own, and from then on all are that one's guests.
 
 mod door;
+mod host;
+pub mod node;
 mod shared;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,7 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpid};
 
-use self::door::{Address, Door, Heard, Line, Wish, Word};
+use self::door::{Address, Door, Heard, Line, NodeAddress, Wish, Word};
 use crate::clock;
 use crate::job::{Coverage, Moment, Span};
 use crate::keeper::protocol::Request;
@@ -53,6 +56,7 @@ struct Own {
 
 struct Guest {
     line: Line,
+    is_of_node: bool,
     deaths: Deaths,
     coverage: Coverage,
     /// Whether the keeper waits for the last findings, and whether they have come.
@@ -77,7 +81,14 @@ fn track(watcher: &mut Watcher<Key>, key: Key, keeper: i32, running: Option<&[i3
 impl Guest {
     fn new(line: Line) -> Self {
         let (deaths, coverage) = (Deaths::default(), Coverage::Full);
-        Self { line, deaths, coverage, is_last_wanted: false, is_last_here: false }
+        Self {
+            line,
+            is_of_node: false,
+            deaths,
+            coverage,
+            is_last_wanted: false,
+            is_last_here: false,
+        }
     }
 
     /// Says whether there is news, or gives `None` if the watcher has died.
@@ -98,7 +109,23 @@ impl Guest {
     }
 }
 
+/// Asks the watcher at the other end to watch a job, and gives its answer.
+fn ask(line: &Line, keeper: i32, running: Option<Vec<i32>>) -> Heard<Word> {
+    line.send(&Wish::Track { front: getpid().as_raw(), keeper, running });
+    let is_stopped = || line.peer_pid().map(Pid::from_raw).is_some_and(procs::is_stopped);
+    match line.receive_within(PROMPTLY) {
+        Heard::Nothing if !is_stopped() => line.receive_within(PATIENCE),
+        answer => answer,
+    }
+}
+
 impl Post {
+    fn at_node(keeper: i32) -> Option<Self> {
+        let line = NodeAddress::find().knock()?;
+        let is_tracked = matches!(ask(&line, keeper, None), Heard::Message(Word::Tracked));
+        is_tracked.then(|| Self::Guest(Guest { is_of_node: true, ..Guest::new(line) }))
+    }
+
     fn take_up(address: Option<&Address>, keeper: i32, running: Option<Vec<i32>>) -> Self {
         let mut door = None;
         for address in address.into_iter().cycle().take(KNOCKS) {
@@ -110,13 +137,7 @@ impl Post {
                 }
             }
             let Some(line) = address.knock() else { continue };
-            line.send(&Wish::Track { front: getpid().as_raw(), keeper, running: running.clone() });
-            let is_stopped = || line.peer_pid().map(Pid::from_raw).is_some_and(procs::is_stopped);
-            let answer = match line.receive_within(PROMPTLY) {
-                Heard::Nothing if !is_stopped() => line.receive_within(PATIENCE),
-                answer => answer,
-            };
-            match answer {
+            match ask(&line, keeper, running.clone()) {
                 Heard::Message(Word::Tracked) => return Self::Guest(Guest::new(line)),
                 Heard::Gone => {}
                 Heard::Nothing | Heard::Message(_) => break,
@@ -132,12 +153,10 @@ impl Post {
 impl Lookout {
     /// Watches every descendant of `keeper`, which has none yet.
     pub fn open(runs: &Runs, keeper: Pid) -> Self {
-        let address = Address::of(runs);
-        Self {
-            post: Post::take_up(address.as_ref(), keeper.as_raw(), None),
-            address,
-            has_gap: false,
-        }
+        let (address, keeper) = (Address::of(runs), keeper.as_raw());
+        let post =
+            Post::at_node(keeper).unwrap_or_else(|| Post::take_up(address.as_ref(), keeper, None));
+        Self { post, address, has_gap: false }
     }
 
     pub fn is_watching(&self) -> bool {
@@ -270,11 +289,10 @@ impl Lookout {
         self.post = Post::Blind;
     }
 
-    /// The last guest waits for the watcher to end, so that no process outlives the last `run`.
+    /// The last guest waits for a shared watcher to end, so that no process outlives the last `run`.
     pub fn leave(&mut self) {
-        let Post::Guest(Guest { line, .. }) = std::mem::replace(&mut self.post, Post::Blind) else {
-            return;
-        };
+        let post = std::mem::replace(&mut self.post, Post::Blind);
+        let Post::Guest(Guest { line, is_of_node: false, .. }) = post else { return };
         line.fall_silent();
         while let Heard::Message(word) = line.receive_within(PATIENCE) {
             if let Word::Closing { pid } = word

@@ -1,0 +1,190 @@
+//! `jobpen watcher`, which listens for the runs of every user and cgroup.
+
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+use serde_json::json;
+
+use crate::await_stop;
+use crate::support::{Process, Sandbox, User, assert_has, wait_until};
+use crate::watcher::{crashes, end, listeners, order, start, start_after};
+
+const SOCKET: &str = "watcher-1.sock";
+
+fn watcher_after(sandbox: &Sandbox, preparation: &str) -> Process {
+    let script = format!("{preparation}; exec jobpen watcher");
+    let mut watcher = sandbox.spawn_as(User::current(), &script);
+    watcher.expect_err("watching for the runs");
+    watcher
+}
+
+fn watcher(sandbox: &Sandbox) -> Process {
+    watcher_after(sandbox, ":")
+}
+
+fn stop(watcher: Process) {
+    watcher.signal(SIGTERM);
+    watcher.finish().exits(0);
+}
+
+fn call(sandbox: &Sandbox) -> UnixStream {
+    let line = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None);
+    let (line, address) = (line.unwrap(), UnixAddr::new(&sandbox.runtime().join(SOCKET)).unwrap());
+    connect(line.as_raw_fd(), &address).unwrap();
+    line.into()
+}
+
+/// The watcher's answer to one message, which is empty if it hangs up.
+fn answer(sandbox: &Sandbox, message: impl ToString) -> String {
+    let (mut line, mut answer) = (call(sandbox), [0; 100]);
+    line.write_all(message.to_string().as_bytes()).unwrap();
+    let length = line.read(&mut answer).unwrap();
+    String::from_utf8_lossy(&answer[..length]).trim().into()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn runs_in_different_cgroups_are_one_listener_whatever_befalls_one_of_them() {
+    let sandbox = Sandbox::new();
+    let watcher = watcher(&sandbox);
+    assert_eq!(listeners(&sandbox), 0);
+    let [(killed, doomed), (mut frozen, slot), (mut spared, _)] = ["a", "b", "c"].map(|name| {
+        let slot = sandbox.cgroup.create(name);
+        let enter = format!("echo 0 > {}/cgroup.procs", slot.0.display());
+        (start_after(&sandbox, &enter, name), slot)
+    });
+    assert_eq!(listeners(&sandbox), 1);
+    assert!(doomed.kill());
+    killed.finish();
+    std::fs::write(slot.0.join("cgroup.freeze"), "1").unwrap();
+    order(&mut frozen, "dying crash; dying crash");
+    order(&mut spared, "dying crash");
+    assert_has(&end(&sandbox, spared, "c"), crashes(1));
+    std::fs::write(slot.0.join("cgroup.freeze"), "0").unwrap();
+    assert_has(&end(&sandbox, frozen, "b"), crashes(2));
+    wait_until("an idle watcher stops listening", || listeners(&sandbox) == 0);
+    sandbox.jobpen("kill a");
+    sandbox.jobpen("wait a");
+    stop(watcher);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_user_gets_every_crash_with_its_name_on_any_kernel() {
+    let sandbox = Sandbox::of(User::named("nobody"));
+    let watcher = watcher(&sandbox);
+    assert!(sandbox.jobpen("doctor").out.contains("by the node's watcher"));
+    let run = "jobpen run -q --report {}.json sh -c 'dying crash; exit 0'";
+    sandbox.run(&format!("seq 90 | xargs -P 3 -I {{}} {run}")).exits(0);
+    for number in 1..=90 {
+        let report = serde_json::from_str(&sandbox.read(&format!("{number}.json"))).unwrap();
+        assert_has(&report, crashes(1));
+    }
+    stop(watcher);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn when_it_ends_its_runs_are_partly_covered_and_later_ones_fully() {
+    for signal in [SIGTERM, SIGKILL] {
+        let sandbox = Sandbox::new();
+        let first = watcher(&sandbox);
+        let mut run = start(&sandbox, "a");
+        first.signal(signal);
+        first.finish();
+        sandbox.await_record("a", json!({"crash_coverage": "partial", "phase": "running"}));
+        order(&mut run, "dying crash");
+        let found = json!({"crash_coverage": "partial", "crashes": [{"command": "dying"}]});
+        assert_has(&end(&sandbox, run, "a"), found);
+
+        sandbox.jobpen("run --name b sh -c 'dying crash; exit 0'").exits(0);
+        assert_has(&sandbox.show("b"), crashes(1));
+        assert!(!sandbox.jobpen("doctor").out.contains("by the node's watcher"));
+        stop(watcher(&sandbox));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_run_listens_for_itself_inside_a_watched_job_or_when_it_gets_no_answer() {
+    let sandbox = Sandbox::new();
+    let watcher = watcher(&sandbox);
+    let mut outer = start(&sandbox, "outer");
+    order(&mut outer, "jobpen run -q --name inner sh -c \"dying crash; exit 0\"");
+    watcher.signal(SIGSTOP);
+    await_stop(watcher.pid());
+    sandbox.jobpen("run --name late sh -c 'dying crash; exit 0'").exits(0);
+    watcher.signal(SIGCONT);
+    assert_has(&end(&sandbox, outer, "outer"), crashes(1));
+    ["inner", "late"].iter().for_each(|name| assert_has(&sandbox.show(name), crashes(1)));
+    stop(watcher);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_watches_only_a_callers_own_child() {
+    let sandbox = Sandbox::new();
+    let watcher = watcher(&sandbox);
+    let mut run = start(&sandbox, "a");
+    let mut parent = sandbox.spawn("sleep 300 & echo $!; read line; kill $!");
+    let grandchild: i32 = parent.expect("\n").trim().parse().unwrap();
+    let (us, child) = (std::process::id().cast_signed(), parent.pid());
+    let track = |front: i32, keeper: i32, running: Option<[i32; 1]>| {
+        answer(&sandbox, json!({"Track": {"front": front, "keeper": keeper, "running": running}}))
+    };
+    assert_eq!(track(us, grandchild, None), "");
+    assert_eq!(track(child, grandchild, None), "");
+    assert_eq!(track(us, child, Some([grandchild])), "");
+    assert_eq!(track(us, -1, None), "");
+    assert_eq!(answer(&sandbox, "[".repeat(100_000)), "");
+    assert_eq!(track(us, child, None), "\"Tracked\"");
+    parent.send("\n");
+    parent.finish();
+    order(&mut run, "dying crash");
+    assert_has(&end(&sandbox, run, "a"), crashes(1));
+    stop(watcher);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_user_cannot_take_every_place() {
+    let sandbox = Sandbox::of(User::named("nobody"));
+    let watcher = watcher_after(&sandbox, "ulimit -n 48");
+    let mut lines: Vec<_> = (0..60).map(|_| call(&sandbox)).collect();
+    assert_eq!(lines.last_mut().unwrap().read(&mut [0]).unwrap(), 0);
+    let mut run = start(&sandbox, "a");
+    assert_eq!(listeners(&sandbox), 1);
+    order(&mut run, "dying crash");
+    assert_has(&end(&sandbox, run, "a"), crashes(1));
+    stop(watcher);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_socket_that_is_not_roots_is_not_believed() {
+    let sandbox = Sandbox::new();
+    sandbox.run("chmod 777 $JOBPEN_RUNTIME_DIR").exits(0);
+    let script = r#"socket S, AF_UNIX, SOCK_SEQPACKET, 0; bind S, pack_sockaddr_un $ARGV[0];
+        listen S, 1; syswrite STDOUT, "ready\n"; accept C, S; unlink $ARGV[0]; print sysread C, $_, 99"#;
+    let script = format!("exec perl -MSocket -e '{script}' $JOBPEN_RUNTIME_DIR/{SOCKET}");
+    let mut stranger = sandbox.spawn_as(User::named("nobody"), &script);
+    stranger.expect("ready\n");
+    sandbox.jobpen("run --name a sh -c 'dying crash; exit 0'").exits(0);
+    assert_has(&sandbox.show("a"), crashes(1));
+    stranger.finish().prints("ready\n0");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_that_cannot_serve_says_why() {
+    let sandbox = Sandbox::new();
+    sandbox.jobpen_as(User::named("nobody"), "watcher").exits(1).says("only root");
+    sandbox.run("unshare --net jobpen watcher").exits(1).says("network namespace");
+    let first = watcher(&sandbox);
+    sandbox.jobpen("watcher").exits(1).says("another watcher is already listening");
+    assert!(sandbox.jobpen("doctor").out.contains("by the node's watcher"));
+    stop(first);
+}
