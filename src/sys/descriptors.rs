@@ -113,6 +113,20 @@ pub fn receive(socket: BorrowedFd) -> nix::Result<Option<OwnedFd>> {
     }))
 }
 
+/// Has the kernel refuse descriptors on a listener's connections, from Linux 6.16 on. Even one that
+/// is never asked for must be closed, and its sender can make that take as long as it likes.
+pub fn refuse_passed(listener: BorrowedFd) -> nix::Result<()> {
+    const SO_PASSRIGHTS: i32 = if cfg!(target_arch = "sparc64") { 0x5c } else { 83 };
+    let (fd, off) = (listener.as_raw_fd(), 0i32);
+    let (value, size) = ((&raw const off).cast(), size_of_val(&off) as libc::socklen_t);
+    // SAFETY: `value` points to `size` bytes that outlive the call.
+    let set = unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, SO_PASSRIGHTS, value, size) };
+    match nix::Error::result(set) {
+        Ok(_) | Err(nix::Error::ENOPROTOOPT) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
+
 /// Has the runtime watch a copy of `fd`, until the result is dropped.
 pub fn watch_copy(fd: BorrowedFd, interest: Interest) -> std::io::Result<AsyncFd<OwnedFd>> {
     let copy = fd.try_clone_to_owned()?;

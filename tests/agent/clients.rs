@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::json;
 
 use crate::node::{ANN, Node, OBEDIENT, assert_in};
-use crate::support::wait_until;
+use crate::support::{assert_refuses_descriptors, wait_until};
 use crate::wire::{Wire, job};
 
 #[track_caller]
@@ -131,4 +131,11 @@ fn no_reply_grows_with_the_size_of_the_queue() {
     (1..=20).for_each(|id| drop(wire.call("Kill", json!({"job": id.to_string()}))));
     assert_paged(&mut wire);
     assert!(wire.call("List", json!({"all": true}))["jobs"].as_array().unwrap().len() < 20);
+}
+
+#[test]
+fn a_client_cannot_hand_over_a_descriptor_that_is_slow_to_close() {
+    let node = Node::new("");
+    assert_refuses_descriptors(Wire::to_agent(&node).stream());
+    assert_serves(&node);
 }

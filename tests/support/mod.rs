@@ -11,9 +11,14 @@ mod process;
 mod programs;
 mod sandbox;
 
+use std::io::IoSlice;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde_json::Value;
 
 pub use cgroup::Cgroup;
@@ -97,4 +102,16 @@ pub fn proc_status(pid: i32, key: &str) -> Option<String> {
 
 pub fn is_alive(pid: i32) -> bool {
     proc_status(pid, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+/// A server can refuse descriptors from Linux 6.16 on.
+#[track_caller]
+pub fn assert_refuses_descriptors(line: &UnixStream) {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    let expected = if version[..2] >= [6, 16][..] { Err(Errno::EPERM) } else { Ok(1) };
+    let null = std::fs::File::open("/dev/null").unwrap();
+    let (text, rights) = ([IoSlice::new(b"{")], [null.as_raw_fd()]);
+    let rights = [ControlMessage::ScmRights(&rights)];
+    assert_eq!(sendmsg::<()>(line.as_raw_fd(), &text, &rights, MsgFlags::empty(), None), expected);
 }

@@ -5,6 +5,7 @@ mod methods;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use super::access::Caller;
 use crate::clock;
 use crate::error::{Context, Result};
 use crate::job::{Moment, Span};
+use crate::sys::descriptors;
 use connection::Connection;
 
 /// A connection that has been silent for this long makes way when its user has no more.
@@ -56,9 +58,10 @@ pub struct Server {
 
 impl Server {
     pub fn start(agent: &Rc<Agent>, listener: std::os::unix::net::UnixListener) -> Result<Self> {
-        let listener =
-            listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener));
-        let listener = listener.context(|| "cannot use the agent's socket")?;
+        let listener = (listener.set_nonblocking(true))
+            .and_then(|()| Ok(descriptors::refuse_passed(listener.as_fd())?))
+            .and_then(|()| UnixListener::from_std(listener))
+            .context(|| "cannot use the agent's socket")?;
         let shares = Shares::default();
         Ok(Self { accepting: spawn_local(accept(agent.clone(), listener, shares.clone())), shares })
     }
