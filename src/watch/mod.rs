@@ -13,6 +13,7 @@ mod taskstats;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod valgrinds;
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -24,17 +25,13 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 
 use self::connector::{Change, Connector, Event};
 pub use self::deaths::{Deaths, Known};
-use self::name::Name;
 use self::noise::{MAX_EXCEPTIONS, Mute, Noise};
 use self::taskstats::Taskstats;
 use self::tree::{Ended, Meaning, PID_REST, Tree};
+use self::valgrinds::Valgrinds;
 use crate::error::{Context, Error, Result};
 use crate::job::{Coverage, Death, Exit, Findings, Moment, Process, Signal, Span};
 use crate::sys::netlink::Batch;
-
-/// How often, and for how long, a starting valgrind is asked what it runs.
-const VALGRIND_RETRY: Duration = Duration::from_millis(20);
-const VALGRIND_PATIENCE: Span = Span::from_secs(5);
 
 /// What a job's processes have done since the last [`Watcher::take`].
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -45,11 +42,20 @@ pub struct News {
 }
 
 struct Job {
+    /// The keeper's parent, which inherits the job's orphans if the keeper dies.
+    front: i32,
     keeper: i32,
     /// A time since boot at which `keeper` was the keeper's pid.
     keeper_seen: Duration,
     coverage: Coverage,
     deaths: Deaths,
+}
+
+impl Job {
+    fn new(keeper: i32, coverage: Coverage, deaths: Deaths) -> Self {
+        let front = std::process::id().cast_signed();
+        Self { front, keeper, keeper_seen: procs::uptime(), coverage, deaths }
+    }
 }
 
 /// Watches any number of jobs, each under a key of the caller's choice.
@@ -66,8 +72,7 @@ pub struct Watcher<K> {
     awaited_keeper: Option<(K, i32)>,
     /// When an overflow was noticed. What was queued before it is still in order.
     overflowed_at: Option<Moment>,
-    /// Valgrind processes whose programs are not yet known, and when each was first seen.
-    valgrinds: HashMap<i32, Moment>,
+    valgrinds: Valgrinds,
     noise: Noise,
     /// What the kernel's filter mutes now.
     muted: Option<Mute>,
@@ -88,7 +93,7 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
             with_news: HashSet::new(),
             awaited_keeper: None,
             overflowed_at: None,
-            valgrinds: HashMap::new(),
+            valgrinds: Valgrinds::default(),
             noise: Noise::default(),
             muted: None,
         })
@@ -118,8 +123,7 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
     /// the first call on the watcher since that fork.
     pub fn track(&mut self, key: K, keeper: i32) {
         self.forget(key);
-        let (keeper_seen, deaths) = (procs::uptime(), Deaths::default());
-        self.jobs.insert(key, Job { keeper, keeper_seen, coverage: Coverage::Full, deaths });
+        self.jobs.insert(key, Job::new(keeper, Coverage::Full, Deaths::default()));
         self.awaited_keeper = Some((key, keeper));
         self.read_queue();
         if self.awaited_keeper.take().is_some() {
@@ -134,14 +138,25 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         self.noise.mute = Mute::default();
         self.read_queue();
         let deaths = self.jobs.remove(&key).map(|job| job.deaths).unwrap_or_default();
-        let keeper_seen = procs::uptime();
-        self.jobs.insert(key, Job { keeper, keeper_seen, coverage: Coverage::Partial, deaths });
+        self.jobs.insert(key, Job::new(keeper, Coverage::Partial, deaths));
         self.tree.remove_keeper(key);
         self.tree.add_keeper(key, keeper, self.now());
         for found in pids.iter().filter_map(|pid| procs::sight(*pid, self.connector.clock)) {
             self.tree.add_found(key, found, true);
         }
         self.follow_up(!self.with_news.is_empty());
+    }
+
+    /// For a job that is watched for another process: says whether its keeper lives, as a child of
+    /// `front`. If not, forget the job, as no event will say when that pid changes hands.
+    pub fn confirm_front(&mut self, key: K, front: i32) -> bool {
+        let Some(job) = self.jobs.get_mut(&key) else { return false };
+        job.front = front;
+        let keeper = procs::sight(job.keeper, self.connector.clock);
+        // It may have been a busy script before it became `jobpen run`.
+        self.noise.unmute(front);
+        self.update_filter();
+        keeper.is_some_and(|keeper| keeper.parent == front)
     }
 
     pub fn is_in_a_job(&mut self, pid: i32) -> bool {
@@ -335,11 +350,11 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
     /// The work that waits until the queue is empty.
     fn follow_up(&mut self, has_untold_news: bool) {
         let (now, tree, jobs) = (self.now(), &self.tree, &self.jobs);
-        // Orphans go to us or to init. With partial coverage, a stranger may be a job's after all.
+        // Orphans go to a front or to init. With partial coverage, a stranger may be a job's.
         let may_mute = |pid| {
             ![1, std::process::id() as i32].contains(&pid)
                 && tree.job_of(pid).is_none()
-                && jobs.values().all(|job| job.coverage == Coverage::Full)
+                && jobs.values().all(|job| job.coverage == Coverage::Full && job.front != pid)
         };
         let ours = || {
             let members = tree.members();
@@ -357,7 +372,7 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         self.read_names();
         let alarm = match has_untold_news {
             true => Some(Duration::from_nanos(1)),
-            false => (!self.valgrinds.is_empty()).then_some(VALGRIND_RETRY),
+            false => self.valgrinds.retry_after(),
         };
         if alarm.is_some() || self.alarm_is_set {
             // Zero turns it off. Setting a timer of our own to a valid time cannot fail.
@@ -402,17 +417,9 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
             let Some(name) = procs::name(pid) else { continue };
             self.tree.learn(pid, name, clock.now());
             if name.is_valgrind() {
-                self.valgrinds.insert(pid, clock.now());
+                self.valgrinds.add(pid, clock.now());
             }
         }
-        let tree = &mut self.tree;
-        self.valgrinds.retain(|&pid, first_seen| {
-            if !tree.name(pid).as_ref().is_some_and(Name::is_valgrind) {
-                return false;
-            }
-            let program = procs::program_under_valgrind(pid);
-            program.inspect(|program| tree.learn(pid, *program, clock.now()));
-            program.is_none() && clock.now() - *first_seen < VALGRIND_PATIENCE
-        });
+        self.valgrinds.ask(&mut self.tree, clock);
     }
 }

@@ -8,6 +8,7 @@ use std::time::Instant;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{setsockopt, sockopt};
 
+use super::name::Name;
 use super::*;
 use crate::sys::netlink::Socket;
 
@@ -275,6 +276,26 @@ fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_heard() {
     assert_eq!(bench.run("./dying thread; false | cat"), ["dying SIGSEGV", "sh 1"]);
     stranger.end();
     bench.drain_until(|watcher| !watcher.is_muted(pid));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_front_is_never_muted_however_much_it_forks() {
+    let mut bench = Bench::new();
+    let forks = "for i in $(seq 300); do (:); done";
+    let script = format!("{forks}; sleep 60 & echo $!; read go; {forks}; echo 0; read go; kill $!");
+    let mut front = bench.stranger(&script);
+    let keeper = front.waiting();
+    bench.watcher.drain();
+    assert!(bench.watcher.is_muted(front.pid()));
+    bench.watcher.track(1, keeper);
+    assert!(bench.watcher.confirm_front(1, front.pid()));
+    assert!(!bench.watcher.is_muted(front.pid()));
+    front.go_on();
+    front.waiting();
+    bench.watcher.drain();
+    assert!(!bench.watcher.is_muted(front.pid()));
+    front.end();
 }
 
 #[test]

@@ -6,10 +6,12 @@ use std::os::unix::net::UnixStream;
 
 use libc::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::await_stop;
-use crate::support::{Process, Sandbox, User, assert_has, wait_until};
+use crate::support::{Process, Sandbox, User, assert_has, assert_refuses_descriptors, wait_until};
 use crate::watcher::{crashes, end, listeners, order, start, start_after};
 
 const SOCKET: &str = "watcher-1.sock";
@@ -116,6 +118,7 @@ fn a_run_listens_for_itself_inside_a_watched_job_or_when_it_gets_no_answer() {
     order(&mut outer, "jobpen run -q --name inner sh -c \"dying crash; exit 0\"");
     watcher.signal(SIGSTOP);
     await_stop(watcher.pid());
+    assert!(!sandbox.jobpen("doctor").out.contains("by the node's watcher"));
     sandbox.jobpen("run --name late sh -c 'dying crash; exit 0'").exits(0);
     watcher.signal(SIGCONT);
     assert_has(&end(&sandbox, outer, "outer"), crashes(1));
@@ -139,7 +142,13 @@ fn it_watches_only_a_callers_own_child() {
     assert_eq!(track(child, grandchild, None), "");
     assert_eq!(track(us, child, Some([grandchild])), "");
     assert_eq!(track(us, -1, None), "");
+    assert_refuses_descriptors(&call(&sandbox));
     assert_eq!(answer(&sandbox, "[".repeat(100_000)), "");
+    let mut dead = std::process::Command::new("true").spawn().unwrap();
+    let zombie = dead.id().cast_signed();
+    waitid(Id::Pid(Pid::from_raw(zombie)), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+    assert_eq!(track(us, zombie, None), "");
+    dead.wait().unwrap();
     assert_eq!(track(us, child, None), "\"Tracked\"");
     parent.send("\n");
     parent.finish();

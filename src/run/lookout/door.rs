@@ -1,7 +1,7 @@
 //! Where the fronts that may share a watcher find it, and what they say to it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
@@ -20,10 +20,13 @@ use crate::dirs;
 use crate::error::Result;
 use crate::job::{Coverage, Span};
 use crate::spool::{self, Runs};
+use crate::sys::descriptors;
 use crate::watch::Deaths;
 
 /// Part of the address, so that releases whose messages differ never meet.
 const VERSION: u32 = 1;
+/// A caller that cannot be let in, as for lack of memory, keeps the door readable.
+const AFTER_FAILURE: Span = Span::from_millis(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Wish {
@@ -104,6 +107,7 @@ impl NodeAddress {
 
 fn listen(address: &UnixAddr) -> nix::Result<UnixListener> {
     let socket = new_socket()?;
+    descriptors::refuse_passed(socket.as_fd())?;
     socket::bind(socket.as_raw_fd(), address)?;
     socket::listen(&socket, Backlog::MAXCONN)?;
     Ok(socket.into())
@@ -131,7 +135,11 @@ impl Door {
     }
 
     pub fn admit(&self) -> Option<Line> {
-        let line = Line(self.listener.accept().ok()?.0.into());
+        let accepted = self.listener.accept();
+        if accepted.as_ref().is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
+            std::thread::sleep(AFTER_FAILURE.duration());
+        }
+        let line = Line(accepted.ok()?.0.into());
         (self.is_public || line.is_to_own_user()).then_some(line)
     }
 }

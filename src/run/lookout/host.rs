@@ -1,4 +1,4 @@
-//! One listener that serves several fronts, its guests. None of them can make it wait.
+//! One listener that serves several fronts, its guests. It never waits for one of them.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -21,6 +21,8 @@ const SPARE_DESCRIPTORS: u64 = 16;
 const SHARES: u64 = 8;
 /// Each wake-up costs time for every guest.
 const MAX_GUESTS_PER_USER: u64 = 4096;
+/// Callers that are let in at one wake-up.
+const CALLERS_AT_ONCE: usize = 64;
 
 struct Guest {
     line: Line,
@@ -114,8 +116,10 @@ impl<'a> Host<'a> {
             if is_stopped {
                 break;
             }
-            if is_knocking && let Some(line) = self.door.admit() {
-                self.welcome(line);
+            if is_knocking {
+                let door = self.door;
+                let callers = std::iter::from_fn(|| door.admit()).take(CALLERS_AT_ONCE);
+                callers.for_each(|line| self.welcome(line));
             }
             for key in speaking {
                 if let Some(line) = self.hear(key).filter(|_| self.guests.is_empty()) {
@@ -158,33 +162,50 @@ impl<'a> Host<'a> {
     /// Gives the guest's line if it has left.
     fn hear(&mut self, key: Key) -> Option<Line> {
         let guest = self.guests.get_mut(&key)?;
-        match guest.line.receive() {
-            Heard::Nothing => {}
-            // In another pid namespace its numbers are not ours, and if it has tired of waiting they
-            // may be stale. A process belongs to one job here, so a run within a job is refused.
-            Heard::Message(Wish::Track { front, keeper, running })
-                if guest.line.peer_pid() == Some(front)
-                    && !guest.line.is_hung_up()
-                    && !self.watcher.is_in_a_job(front)
-                    && (!self.door.is_public()
-                        || (running.is_none()
-                            && guest.is_parent_of(front, keeper)
-                            && !self.watcher.is_in_a_job(keeper))) =>
-            {
-                super::track(self.watcher, key, keeper, running.as_deref());
-                guest.line.send(&Word::Tracked);
-                self.rest_until = Moment::default();
+        let stays = match guest.line.receive() {
+            Heard::Nothing => true,
+            Heard::Message(Wish::Track { front, keeper, running }) => {
+                self.track(key, front, keeper, running.as_deref())
             }
-            Heard::Message(Wish::More) => guest.wants_more = true,
+            Heard::Message(Wish::More) => {
+                guest.wants_more = true;
+                true
+            }
             Heard::Message(Wish::Last { main_pid }) => {
-                guest.ending = Some((main_pid, clock::now() + LAST_EXITS));
+                guest.ending.get_or_insert((main_pid, clock::now() + LAST_EXITS));
+                true
             }
-            Heard::Message(Wish::Track { .. }) | Heard::Gone => {
-                self.watcher.forget(key);
-                return self.guests.remove(&key).map(|guest| guest.line);
-            }
+            Heard::Gone => false,
+        };
+        if stays {
+            return None;
         }
-        None
+        self.watcher.forget(key);
+        self.guests.remove(&key).map(|guest| guest.line)
+    }
+
+    /// Says whether the guest's job is now watched.
+    fn track(&mut self, key: Key, front: i32, keeper: i32, running: Option<&[i32]>) -> bool {
+        let Some(guest) = self.guests.get(&key) else { return false };
+        // In another pid namespace its numbers are not ours, and if it has tired of waiting they
+        // may be stale. A process belongs to one job here, so a run within a job is refused.
+        let may_ask = guest.line.peer_pid() == Some(front)
+            && !guest.line.is_hung_up()
+            && !self.watcher.is_in_a_job(front)
+            && (!self.door.is_public()
+                || (running.is_none()
+                    && guest.is_parent_of(front, keeper)
+                    && !self.watcher.is_in_a_job(keeper)));
+        if !may_ask {
+            return false;
+        }
+        super::track(self.watcher, key, keeper, running);
+        if !self.watcher.confirm_front(key, front) {
+            return false;
+        }
+        guest.line.send(&Word::Tracked);
+        self.rest_until = Moment::default();
+        true
     }
 
     fn report(&mut self) {

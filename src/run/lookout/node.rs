@@ -2,7 +2,9 @@
 //!
 //! It lives outside any scheduler's job, so what is done to one of those blinds no other.
 
-use std::os::fd::AsFd;
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,17 +14,27 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::geteuid;
 use sd_notify::NotifyState;
 
-use super::Key;
 use super::door::{Door, NodeAddress};
 use super::host::Host;
+use super::{Key, Post};
 use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::plain;
+use crate::sys::{descriptors, process};
 use crate::watch::Watcher;
 
-/// Whether a watcher is there that knows our processes by the same pids as we do.
+/// Whether the node's watcher would take a run from here. It is asked to watch an idle child.
 pub fn is_watched() -> bool {
-    NodeAddress::find().knock().and_then(|line| line.peer_pid()).is_some_and(|pid| pid > 0)
+    let Ok((ours, theirs)) = UnixStream::pair() else { return false };
+    let idle = || {
+        descriptors::close_in_child(&[ours.as_raw_fd()]);
+        u8::from((&theirs).read(&mut [0]).is_err())
+    };
+    let Ok(child) = process::fork(idle) else { return false };
+    let is_taken = Post::at_node(child.as_raw()).is_some();
+    drop(ours);
+    process::reap(child);
+    is_taken
 }
 
 /// Serves until TERM, INT or HUP. `tell` gets each line for the log.
@@ -49,12 +61,12 @@ pub fn serve(tell: impl Fn(String)) -> Result<()> {
     tell(format!("watching for the runs that find {shown}"));
     let served = sd_notify::notify(&[NotifyState::Ready])
         .context(|| "cannot notify systemd")
-        .and_then(|()| serve_at(&door, &stop));
+        .and_then(|()| serve_at(&door, &stop, &tell));
     served.and(dirs::remove_file(address.path()))
 }
 
 /// Listens to the kernel only while there is a guest, so that an idle node pays nothing.
-fn serve_at(door: &Door, stop: &SignalFd) -> Result<()> {
+fn serve_at(door: &Door, stop: &SignalFd, tell: impl Fn(String)) -> Result<()> {
     loop {
         let mut fds = [stop.as_fd(), door.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         match poll(&mut fds, PollTimeout::NONE) {
@@ -65,7 +77,13 @@ fn serve_at(door: &Door, stop: &SignalFd) -> Result<()> {
             return Ok(());
         }
         let Some(first) = door.admit() else { continue };
-        let mut watcher = Watcher::open()?;
+        let mut watcher = match Watcher::open() {
+            Ok(watcher) => watcher,
+            Err(why) => {
+                tell(format!("a run was turned away, and listens for itself: {why}"));
+                continue;
+            }
+        };
         let served = Host::new(&mut watcher, door, Some(stop.as_fd())).and_then(|mut host| {
             host.welcome(first);
             host.run()

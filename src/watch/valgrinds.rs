@@ -1,0 +1,54 @@
+//! Learns which program each valgrind runs, which shows only some time after it starts.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+use super::connector::Clock;
+use super::name::Name;
+use super::procs;
+use super::tree::Tree;
+use crate::job::{Moment, Span};
+
+/// How often, and for how long, a starting valgrind is asked.
+const RETRY: Duration = Duration::from_millis(20);
+const PATIENCE: Span = Span::from_secs(5);
+/// Any process can call itself valgrind, so asking takes at most this long at once, and is
+/// followed by a rest of so many times its length.
+const LONGEST_ROUND: Span = Span::from_millis(20);
+const RESTS: u64 = 4;
+
+#[derive(Default)]
+pub struct Valgrinds {
+    /// Those whose programs are not yet known.
+    first_seen: HashMap<i32, Moment>,
+    rest_until: Moment,
+}
+
+impl Valgrinds {
+    pub fn add(&mut self, pid: i32, now: Moment) {
+        self.first_seen.insert(pid, now);
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        (!self.first_seen.is_empty()).then_some(RETRY)
+    }
+
+    pub fn ask<K: Copy + Eq + Hash>(&mut self, tree: &mut Tree<K>, clock: Clock) {
+        let began = clock.now();
+        if self.first_seen.is_empty() || began < self.rest_until {
+            return;
+        }
+        self.first_seen.retain(|&pid, first_seen| {
+            if !tree.name(pid).as_ref().is_some_and(Name::is_valgrind) {
+                return false;
+            }
+            let has_time = clock.now() - began < LONGEST_ROUND;
+            let program = has_time.then(|| procs::program_under_valgrind(pid)).flatten();
+            program.inspect(|program| tree.learn(pid, *program, clock.now()));
+            program.is_none() && clock.now() - *first_seen < PATIENCE
+        });
+        let round = (clock.now() - began).min(LONGEST_ROUND);
+        self.rest_until = clock.now() + Span::from_micros(round.micros() * RESTS);
+    }
+}
