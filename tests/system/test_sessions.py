@@ -53,7 +53,8 @@ class Sessions(SystemTest):
         self.assertEqual([crash["command"] for crash in record["crashes"]], ["sh"])
         self.assertFields(record, crash_coverage="full")
         self.assertIn("by the node's watcher", self.login("jobpen doctor").out)
-        log = self.vm.run("journalctl -qbo cat -u jobpen-watcher").out
+        log = self.vm.run("journalctl -qb -o cat -u jobpen-watcher").out
+        self.assertIn("watching for the runs", log)
         self.assertNotIn("without its name", log)
 
     def test_nohup_outlives_a_logout(self):
