@@ -25,7 +25,8 @@ class RecipeTest(SystemTest):
         return job
 
     def our_cgroups(self) -> list[str]:
-        return self.vm.run("find /sys/fs/cgroup -name 'jobpen-*' -prune || :").out.split()
+        of_jobs = "-name 'jobpen-*' -not -name jobpen-watcher.service"
+        return self.vm.run(f"find /sys/fs/cgroup {of_jobs} -prune || :").out.split()
 
     def assertNothingIsLeft(self) -> None:
         search = ["pgrep", "--uid=owner", "-x", "unruly|launch.sh|jobpen.*|rank|sleep"]
