@@ -1,11 +1,11 @@
-//! Looks after the agent, and kills the sandbox's processes.
+//! Looks after the agent and the node's watcher, and kills the sandbox's processes.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use nix::sys::signal::{SIGKILL, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 
 use crate::support::{Process, proc_status};
 use crate::world::{World, nap};
@@ -23,11 +23,12 @@ const LAST_AGENT: f64 = 0.75;
 pub struct Killer<'a> {
     world: &'a World,
     agent: Option<Process>,
+    watcher: Option<Process>,
 }
 
 impl<'a> Killer<'a> {
     pub fn new(world: &'a World) -> Self {
-        let mut killer = Self { world, agent: None };
+        let mut killer = Self { world, agent: None, watcher: None };
         killer.start();
         killer
     }
@@ -64,6 +65,32 @@ impl<'a> Killer<'a> {
 
     pub fn shut_down(&mut self) {
         self.stop(libc::SIGTERM);
+        if self.watcher.is_some() {
+            self.toggle_watcher();
+        }
+        if geteuid().is_root() {
+            // This one replaces the socket that the killed ones left, and removes it.
+            let last = self.start_watcher();
+            last.signal(libc::SIGTERM);
+            self.world.finish(last).exits(0);
+        }
+    }
+
+    fn start_watcher(&self) -> Process {
+        let mut watcher = self.world.sandbox.spawn("exec jobpen watcher");
+        watcher.expect_err("watching for the runs");
+        watcher
+    }
+
+    /// Runs so have the node's watcher for about half of the time. Only root can start it.
+    fn toggle_watcher(&mut self) {
+        if let Some(watcher) = self.watcher.take() {
+            watcher.signal(libc::SIGKILL);
+            self.world.finish(watcher).dies_of(libc::SIGKILL);
+            self.world.count("watchers killed");
+        } else {
+            self.watcher = Some(self.start_watcher());
+        }
     }
 
     /// Counted after a job and a look at the node, which open what then stays open.
@@ -140,7 +167,7 @@ impl<'a> Killer<'a> {
 
     pub fn strike(&mut self, rng: &mut Rng) {
         nap(rng, 300);
-        match rng.u8(..16) {
+        match rng.u8(..18) {
             0 | 1 if self.world.progress() < LAST_AGENT => self.restart(rng),
             2 => self.kill_one(rng, "jobpen-nursery", "nurseries killed"),
             3 | 4 => {
@@ -151,6 +178,7 @@ impl<'a> Killer<'a> {
             }
             5..9 => self.kill_one(rng, "jobpen", "clients and fronts killed"),
             9..12 => self.kill_a_newborn(rng),
+            16.. if geteuid().is_root() => self.toggle_watcher(),
             _ => self.kill_one(rng, "jobpen-keeper", "keepers killed"),
         }
     }
