@@ -177,7 +177,7 @@ impl<'a> Front<'a> {
     }
 
     fn watch(&mut self) -> Result<()> {
-        let has_news = self.lookout.look(self.keeper, self.header.as_ref(), &self.state);
+        let has_news = self.lookout.look(self.keeper, &self.shared.spool, &self.state);
         // The keeper tells of a signal before it sends it, and we must know that first.
         if has_news && !self.lookout.is_ending() {
             while self.link.is_readable_within(Span::ZERO)? && !self.state.is_finished() {

@@ -3,6 +3,7 @@
 //! The process-events connector says whose each process is and how it ended. Its name comes from
 //! taskstats for root, and otherwise from `/proc` while it lives. Nothing here blocks.
 
+mod census;
 mod connector;
 mod deaths;
 mod filter;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use self::census::{Census, Families};
 use self::connector::{Change, Connector, Event};
 pub use self::deaths::{Deaths, Known};
 use self::noise::{MAX_EXCEPTIONS, Mute, Noise};
@@ -133,7 +135,8 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         self.follow_up(!self.with_news.is_empty());
     }
 
-    /// Watches a job that is already running, as `pids`. Its coverage is partial from now on.
+    /// Watches a job that is already running, as `pids` and their descendants and the keeper's.
+    /// Its coverage is partial from now on.
     pub fn adopt(&mut self, key: K, keeper: i32, pids: &[i32]) {
         self.noise.mute = Mute::default();
         self.read_queue();
@@ -141,9 +144,8 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         self.jobs.insert(key, Job::new(keeper, Coverage::Partial, deaths));
         self.tree.remove_keeper(key);
         self.tree.add_keeper(key, keeper, self.now());
-        for found in pids.iter().filter_map(|pid| procs::sight(*pid, self.connector.clock)) {
-            self.tree.add_found(key, found, true);
-        }
+        let (tree, clock) = (&mut self.tree, self.connector.clock);
+        Census { tree, job: key, keeper, clock }.add_listed(pids);
         self.follow_up(!self.with_news.is_empty());
     }
 
@@ -327,22 +329,12 @@ impl<K: Copy + Eq + Hash> Watcher<K> {
         if let Ok(taskstats) = &mut self.taskstats {
             taskstats.clear();
         }
-        let since = self.now();
-        let mut children: HashMap<i32, Vec<_>> = HashMap::new();
-        for found in procs::everyone(self.connector.clock) {
-            children.entry(found.parent).or_default().push(found);
-        }
-        for (&key, job) in &self.jobs {
-            if !procs::was_running_at(job.keeper, job.keeper_seen) {
-                continue;
-            }
-            self.tree.add_keeper(key, job.keeper, since);
-            let mut parents = vec![job.keeper];
-            while let Some(parent) = parents.pop() {
-                for found in children.remove(&parent).unwrap_or_default() {
-                    self.tree.add_found(key, found, parent == job.keeper);
-                    parents.push(found.pid);
-                }
+        let (since, clock) = (self.now(), self.connector.clock);
+        let mut families = Families::read(clock);
+        for (&job, &Job { keeper, keeper_seen, .. }) in &self.jobs {
+            if procs::was_running_at(keeper, keeper_seen) {
+                self.tree.add_keeper(job, keeper, since);
+                Census { tree: &mut self.tree, job, keeper, clock }.add_descendants(&mut families);
             }
         }
     }

@@ -66,6 +66,15 @@ pub fn sight(pid: i32, clock: Clock) -> Option<Sighting> {
     (is_process && threads > 0).then(|| Sighting { pid, parent, threads, from, until: clock.now() })
 }
 
+/// The children of all of its threads. One can be missed while another ends, and a kernel without
+/// `CONFIG_PROC_CHILDREN` names none.
+pub fn children(pid: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
 pub fn everyone(clock: Clock) -> Vec<Sighting> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| sight(entry.file_name().to_str()?.parse().ok()?, clock)).collect()

@@ -259,6 +259,17 @@ fn an_adopted_job_is_watched_from_then_on() {
 
 #[test]
 #[ignore = "needs root"]
+fn so_are_its_processes_that_were_born_after_the_list_was_made() {
+    let mut bench = Bench::new();
+    let mut keeper = bench.stranger("sh -c './dying wait-then-crash; ./dying caught; exit 0'");
+    keeper.waiting();
+    bench.watcher.adopt(1, keeper.pid(), &[]);
+    keeper.go_on();
+    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn many_forks_leave_nothing_behind() {
     let mut bench = Bench::new();
     let mut keeper = bench.start(1, "./dying forks 5000");

@@ -21,7 +21,7 @@ use crate::job::{Coverage, Moment, Span};
 use crate::keeper::protocol::Request;
 use crate::keeper::{self, LAST_EXITS};
 use crate::procs;
-use crate::spool::{Header, Runs, State};
+use crate::spool::{Runs, Spool, State};
 use crate::sys::process::{self, PidFd};
 use crate::watch::{Deaths, Known, Watcher};
 
@@ -209,7 +209,7 @@ impl Lookout {
     }
 
     /// Reads what has come, and says whether there is news of the job.
-    pub fn look(&mut self, keeper: Pid, header: Option<&Header>, state: &State) -> bool {
+    pub fn look(&mut self, keeper: Pid, spool: &Spool, state: &State) -> bool {
         self.share();
         match &mut self.post {
             Post::Own(own) => {
@@ -218,7 +218,7 @@ impl Lookout {
                 has_news
             }
             Post::Guest(guest) => guest.look().unwrap_or_else(|| {
-                self.replace_watcher(keeper, header, state);
+                self.replace_watcher(keeper, spool, state);
                 true
             }),
             Post::Blind => false,
@@ -243,8 +243,10 @@ impl Lookout {
         }
     }
 
-    fn replace_watcher(&mut self, keeper: Pid, header: Option<&Header>, state: &State) {
-        let cgroup = header.and_then(|header| header.cgroup.as_ref()?.open().ok()?);
+    fn replace_watcher(&mut self, keeper: Pid, spool: &Spool, state: &State) {
+        // The job may be running before its keeper has told the front where. The spool knows first.
+        let replay = spool.replay().ok().flatten();
+        let cgroup = replay.and_then(|replay| replay.header.cgroup?.open().ok()?);
         let pids = cgroup.and_then(|cgroup| cgroup.processes().ok()).unwrap_or_default();
         let pids = pids.into_iter().map(Pid::as_raw).take(MAX_ADOPTED).collect();
         let was_ending = self.is_ending();
