@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::node::{Node, OBEDIENT, assert_in, text};
-use crate::support::assert_has;
+use crate::node::{Node, OBEDIENT, assert_in, pause, text};
+use crate::support::{User, assert_has};
 use crate::wire::{Wire, job};
 
 #[test]
@@ -116,4 +116,27 @@ fn a_batch_with_one_bad_job_queues_nothing() {
     let stolen = json!({"jobs": [job(&["true"])], "first_id": "1"});
     assert_in(&wire.refusal("Submit", stolen), "Reserve");
     assert!(node.list("--all").is_empty());
+}
+
+#[test]
+#[ignore = "takes a minute; .ci/run runs it"]
+fn a_command_gives_up_on_a_stopped_agent_and_a_reservation_does_not_outlast_that() {
+    let mut node = Node::new("");
+    let mut wire = Wire::to_agent(&node);
+    let reserve = |wire: &mut Wire| {
+        let first_id = wire.call("Reserve", json!({"count": 1}))["first_id"].clone();
+        json!({"jobs": [job(&["true"])], "first_id": first_id})
+    };
+    let stale = reserve(&mut wire);
+    pause(node.agent().pid());
+    // The sandbox's own waits are no longer than the command's.
+    let list = node.command(User::current()).args(["timeout", "300", "jobpen", "list"]).output();
+    node.agent().signal(libc::SIGCONT);
+    let list = list.unwrap();
+    assert_in(&String::from_utf8_lossy(&list.stderr), "did not answer within 1m; is it stopped?");
+    assert_eq!(list.status.code(), Some(1));
+    assert_in(&wire.refusal("Submit", stale), "of the last 30 s");
+    let fresh = reserve(&mut wire);
+    assert_eq!(wire.call("Submit", fresh), json!({"ids": ["2"]}));
+    assert_eq!(node.wait("2")["exit_code"], 0);
 }

@@ -90,6 +90,21 @@ fn an_ordinary_user_gets_every_crash_with_its_name_on_any_kernel() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_run_in_a_network_namespace_is_fully_covered_only_through_it() {
+    let sandbox = Sandbox::new();
+    let run = |name| {
+        let job = "sh -c 'dying crash; exit 0'";
+        sandbox.run(&format!("unshare --net jobpen run -q --name {name} {job}")).exits(0);
+        sandbox.show(name)
+    };
+    assert_has(&run("alone"), json!({"crash_coverage": "partial", "crashes": []}));
+    let watcher = watcher(&sandbox);
+    assert_has(&run("watched"), crashes(1));
+    stop(watcher);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn when_it_ends_its_runs_are_partly_covered_and_later_ones_fully() {
     for signal in [SIGTERM, SIGKILL] {
         let sandbox = Sandbox::new();
