@@ -57,6 +57,12 @@ impl<'a> Tmux<'a> {
         self.until(text, |screen| screen.contains(text))
     }
 
+    /// A capture may fall between two keys, or in the middle of a frame.
+    #[track_caller]
+    pub fn shows_together(&self, texts: [&str; 2]) {
+        self.until(&texts.join(" with "), |screen| texts.iter().all(|text| screen.contains(text)));
+    }
+
     /// Waits for the words of a job's row to satisfy `holds`.
     #[track_caller]
     pub fn row(&self, id: &str, holds: impl Fn(&[&str]) -> bool) {

@@ -73,7 +73,7 @@ fn the_selection_stays_with_its_job() {
     tmux.press("Down");
     tmux.shows("job r2: sleep 600");
     sandbox.jobpen("kill r1").exits(0);
-    assert!(tmux.shows("1 of 2").contains("job r2: sleep 600"));
+    tmux.shows_together(["1 of 2", "job r2: sleep 600"]);
     tmux.press("k");
     tmux.shows("Kill job r2");
     sandbox.jobpen("vacate r2").exits(0);
@@ -117,7 +117,7 @@ fn a_thousand_jobs_scroll_at_any_size() {
             tmux.state("1000", "suspended");
         }
     }
-    assert!(tmux.shows("TIME").contains("1000 of 1000"));
+    tmux.shows_together(["TIME", "1000 of 1000"]);
     drop(tmux);
     stop_agent(&sandbox, agent);
 }
