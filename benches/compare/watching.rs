@@ -7,6 +7,7 @@ use crate::agent::Agent;
 use crate::rig::{self, NodeWatcher, Target, compare, direct, jobpen, median};
 use crate::support::{Sandbox, kill, wait_until};
 
+/// Unless `JOBPEN_WATCHING_ROUNDS` says otherwise.
 const ROUNDS: usize = 21;
 /// Each time that a setting has been set up, the loop is timed this often.
 const TRIALS: usize = 3;
@@ -78,6 +79,7 @@ fn in_agent(sandbox: &Sandbox, job: &[&str]) -> f64 {
 pub fn watching() {
     let (sandbox, forker) = (Sandbox::like_a_node(), rig::build("forker"));
     let forker = forker.to_str().unwrap();
+    let rounds = std::env::var("JOBPEN_WATCHING_ROUNDS").map_or(ROUNDS, |n| n.parse().unwrap());
     for (kind, arguments) in [("fork and exec", &["120", "/bin/true"][..]), ("bare fork", &["400"])]
     {
         let job = [&[forker], arguments].concat();
@@ -116,7 +118,7 @@ pub fn watching() {
                 let beside = (std::mem::replace(&mut before, after) + after) / 2.0;
                 (ours / beside, beside)
             };
-            let (ratios, besides) = (0..ROUNDS).map(round).unzip();
+            let (ratios, besides) = (0..rounds).map(round).unzip();
             let (ratio, beside) = (median(ratios), median(besides));
             compare(
                 &format!("{kind} loop, {setting}"),
