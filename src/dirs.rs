@@ -161,3 +161,12 @@ pub fn remove_file(path: &Path) -> Result<()> {
         removed => removed.context(|| format!("cannot remove {}", plain(path.display()))),
     }
 }
+
+/// Removes an empty directory or cgroup. One that is in use is somebody else's.
+pub fn remove_if_unused(path: &Path) -> Result<()> {
+    let harmless = [libc::ENOENT, libc::EBUSY, libc::ENOTEMPTY].map(Some);
+    match std::fs::remove_dir(path) {
+        Err(error) if harmless.contains(&error.raw_os_error()) => Ok(()),
+        removed => removed.context(|| format!("cannot remove {}", plain(path.display()))),
+    }
+}

@@ -258,7 +258,7 @@ impl Tending {
             return Ok(Found::Nothing);
         }
         if !has_header {
-            self.agent.clear_false_start(self.id);
+            self.agent.clear_false_start(self.id, &self.spool);
         }
         match (damage, has_header, &self.rules) {
             (Some(error), ..) => {

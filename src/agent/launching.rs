@@ -6,7 +6,7 @@ use crate::job::{JobId, Limits, Size};
 use crate::keeper::{Launch, Place};
 use crate::lifecycle::Rules;
 use crate::placement::Placement;
-use crate::spool::Job;
+use crate::spool::{Job, Spool};
 
 impl Agent {
     fn place(&self) -> Place {
@@ -17,8 +17,9 @@ impl Agent {
     }
 
     /// For a job whose keeper died before it wrote the spool's header.
-    pub(super) fn clear_false_start(&self, id: JobId) {
-        if let Err(error) = self.place().clear(id) {
+    pub(super) fn clear_false_start(&self, id: JobId, spool: &Spool) {
+        // The spool may be gone, or from a release that listed nothing ahead.
+        if let Err(error) = spool.clear_false_start().and(self.place().clear(id)) {
             tracing::warn!(job_id = %id, "job {id}: {error}");
         }
     }

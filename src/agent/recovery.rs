@@ -45,7 +45,7 @@ enum Trace {
 fn trace(spool: &Spool) -> Result<Trace> {
     let lock = spool.take_over()?;
     match spool.replay() {
-        Ok(None) if lock.is_some() || !spool.exists() => spool.remove().map(|()| Trace::NotStarted),
+        Ok(None) if lock.is_some() || !spool.exists() => Ok(Trace::NotStarted),
         Ok(replay) => Ok(Trace::Started(replay.map(Box::new))),
         Err(error) => {
             tracing::error!("{error}");
@@ -85,7 +85,8 @@ impl Agent {
             self.last_id.set(self.last_id.get().max(id.number()));
             let spool = self.spools.spool(id, attempt);
             let Trace::Started(replay) = Self::settled_trace(&spool).await? else {
-                self.clear_false_start(id);
+                self.clear_false_start(id, &spool);
+                spool.remove()?;
                 continue;
             };
             let is_over = replay.as_ref().is_none_or(|replay| replay.state.is_finished());

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -86,18 +87,8 @@ impl<'a> Keeper<'a> {
         })
     }
 
-    fn listen(&mut self) -> Result<()> {
-        let socket = self.spool.socket();
-        let bind = || dirs::with_socket_path(&socket, |path| UnixListener::bind(path));
-        let listener = match bind() {
-            Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
-                dirs::remove_file(&socket)?;
-                bind()
-            }
-            bound => bound,
-        };
-        let listening = listener.and_then(|listener| self.peers.listen(listener));
-        listening.context(|| format!("cannot make a socket beside {}", self.spool))
+    fn listen(&mut self, listener: Result<UnixListener>) -> Result<()> {
+        self.peers.listen(listener?).context(|| format!("cannot listen beside {}", self.spool))
     }
 
     /// Lets go of the caller's pipes and directory, so that only the job keeps them in use.
@@ -120,14 +111,29 @@ pub fn release_streams() -> Result<()> {
     release().context(|| "cannot close the job's descriptors")
 }
 
+fn bind(spool: &Spool) -> Result<UnixListener> {
+    let socket = spool.socket();
+    let bind = || dirs::with_socket_path(&socket, |path| UnixListener::bind(path));
+    let listener = match bind() {
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
+            dirs::remove_file(&socket)?;
+            bind()
+        }
+        bound => bound,
+    };
+    listener.context(|| format!("cannot make a socket beside {spool}"))
+}
+
 /// Makes all that the job needs. Whatever was made is in `header`, even after a failure.
-fn prepare(launch: &Launch, header: &mut Header, pen: &mut Option<Pen>) -> Result<()> {
+fn prepare(
+    launch: &Launch,
+    tmp: Option<&Path>,
+    header: &mut Header,
+    pen: &mut Option<Pen>,
+) -> Result<()> {
     pen.insert(Pen::build(&launch.place, header)?).limit(header, &launch.default_limits)?;
-    if header.job.spec.private_tmp {
-        let tmp =
-            private_tmp::create(launch.temporary.path(), header.job.id, launch.identity.as_ref());
-        header.private_tmp = Some(tmp?);
-    }
+    header.private_tmp =
+        tmp.map(|path| private_tmp::create(path, launch.identity.as_ref())).transpose()?;
     Ok(())
 }
 
@@ -144,13 +150,20 @@ pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parti
         private_tmp: None,
         seq: launch.seq,
     };
+    let (id, unwritable) = (launch.job.id, || format!("cannot write {}", post.spool));
+    let tmp = launch.job.spec.private_tmp.then(|| private_tmp::choose(launch.temporary.path(), id));
+    let mut making = launch.place.candidates(id);
+    making.extend(tmp.clone());
+    let begun = post.writer.begin_header(&making).context(unwritable);
     let mut pen = None;
-    let prepared = prepare(&launch, &mut header, &mut pen);
+    // The socket comes first, as it is the sign of a job that may have left something.
+    let listener = begun.clone().and_then(|()| bind(post.spool)).and_then(|listener| {
+        prepare(&launch, tmp.as_deref(), &mut header, &mut pen).map(|()| listener)
+    });
     // No process starts unless its spool says where: a keeper that dies can then be replaced.
     let header_line = spool::line(&header);
-    let noted = post.writer.append(&header_line);
-    let noted = noted.context(|| format!("cannot write {}", post.spool));
-    let mut ready = prepared.and(noted);
+    let noted = begun.and_then(|()| post.writer.complete_header(&header_line).context(unwritable));
+    let mut ready = listener.and_then(|listener| noted.map(|()| listener));
     if let (Manner::Transparent(_), Some(front)) = (&manner, &mut post.first_peer) {
         let mut is_watched = [0];
         if front.read_exact(&mut is_watched).is_err() {
@@ -173,7 +186,7 @@ pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parti
     keeper.let_go_at =
         matches!(manner, Manner::Transparent(_)).then(|| clock::now() + LET_GO_AFTER);
     let outfit = Outfit { environment: launch.environment, identity: launch.identity, manner };
-    if let Err(error) = ready.and_then(|()| keeper.listen()).and_then(|()| keeper.spawn(outfit)) {
+    if let Err(error) = keeper.listen(ready).and_then(|()| keeper.spawn(outfit)) {
         keeper.fail_to_start(error);
     }
     keeper.publish();
@@ -201,7 +214,7 @@ pub fn resume(resumption: &Resumption, post: Post) -> Result<Parting> {
     state.coverage = Coverage::Partial;
     let main = state.main.filter(|_| is_this_boot);
     let mut keeper = Keeper::new(header, state, pen, post)?;
-    let listening = keeper.listen();
+    let listening = keeper.listen(bind(keeper.spool));
     keeper.tolerate(listening);
     keeper.let_go();
     if let Some(seat) = seat.filter(|_| !keeper.is_of_run()) {

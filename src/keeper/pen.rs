@@ -1,12 +1,14 @@
 //! The job's cgroup, as its keeper makes and holds it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::unistd::getpid;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{Cgroup, Controller, Events, Mount, settings};
+use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, Limit, Limits, OsText, plain};
 use crate::spool::Header;
@@ -24,22 +26,21 @@ pub enum Place {
 }
 
 impl Place {
-    /// Removes the empty cgroup of a keeper that died before its spool said where that was.
+    /// The cgroups that this keeper may make. Those in a scope go with it.
+    pub fn candidates(&self, id: JobId) -> Vec<PathBuf> {
+        let Self::Nested(parent) = self else { return Vec::new() };
+        names(id).map(|name| parent.path().join(name)).into()
+    }
+
+    /// Removes the empty cgroup of a job whose spool does not say where that is.
     pub fn clear(&self, id: JobId) -> Result<()> {
-        let Self::Nested(parent) = self else { return Ok(()) };
-        let path = parent.path().join(name(id));
-        match std::fs::remove_dir(&path) {
-            // One that is in use is another runtime directory's.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBUSY)) => {
-                Ok(())
-            }
-            removed => removed.context(|| format!("cannot remove {}", plain(path.display()))),
-        }
+        self.candidates(id).first().map_or(Ok(()), |path| dirs::remove_if_unused(path))
     }
 }
 
-fn name(id: JobId) -> String {
-    format!("jobpen-{id}")
+/// The first may be taken: other users, and other runtime directories, count their jobs from 1 too.
+fn names(id: JobId) -> [String; 2] {
+    [format!("jobpen-{id}"), format!("jobpen-{id}-{}", getpid())]
 }
 
 pub struct Pen {
@@ -96,9 +97,9 @@ impl Pen {
 fn nest(parent: &OsText, id: JobId) -> Result<Cgroup> {
     let what = || format!("cannot make a cgroup in {}", plain(parent));
     let parent = Cgroup::open(parent.path()).context(what)?;
-    // Other users, and other runtime directories, count their jobs from 1 too.
-    let made = parent.create(&name(id)).or_else(|errno| match errno {
-        Errno::EEXIST => parent.create(&format!("jobpen-{id}-{}", getpid())),
+    let [first, second] = names(id);
+    let made = parent.create(&first).or_else(|errno| match errno {
+        Errno::EEXIST => parent.create(&second),
         other => Err(other),
     });
     match made {

@@ -2,14 +2,15 @@
 //! crossed.
 
 use std::ffi::{CStr, CString};
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat};
-use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, geteuid, mkdtemp, unlinkat};
+use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, geteuid, mkdir, unlinkat};
 
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, plain};
@@ -20,15 +21,21 @@ const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag
 /// Anything deeper is moved to the top first, so that depth costs no stack and no descriptors.
 const MAX_DEPTH: usize = 32;
 
-pub fn create(base: &Path, id: JobId, owner: Option<&Identity>) -> Result<PrivateTmp> {
+/// A name that no other user can guess. Unlike that of `mkdtemp`, it is known before it is made.
+pub fn choose(base: &Path, id: JobId) -> PathBuf {
+    base.join(format!("jobpen-{id}-{:010x}", RandomState::new().hash_one(()) >> 24))
+}
+
+pub fn create(path: &Path, owner: Option<&Identity>) -> Result<PrivateTmp> {
     let make = || -> nix::Result<PrivateTmp> {
-        let path = mkdtemp(&base.join(format!("jobpen-{id}-XXXXXX")))?;
-        let dir = openat(AT_FDCWD, &path, DIRECTORY, Mode::empty())?;
+        mkdir(path, Mode::S_IRWXU)?;
+        let dir = openat(AT_FDCWD, path, DIRECTORY, Mode::empty())?;
         if let Some(owner) = owner {
             fchown(&dir, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
         }
-        Ok(PrivateTmp { path: path.as_path().into(), inode: fstat(&dir)?.st_ino })
+        Ok(PrivateTmp { path: path.into(), inode: fstat(&dir)?.st_ino })
     };
+    let base = path.parent().unwrap_or(path);
     make().context(|| format!("cannot make a private TMPDIR in {}", plain(base.display())))
 }
 

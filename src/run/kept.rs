@@ -32,18 +32,28 @@ pub struct Kept {
     is_silent: bool,
 }
 
-/// Gives a new keeper to each of the caller's jobs whose front and keeper are both dead.
+/// Finds the caller's jobs whose front and keeper are both dead. Each gets a new keeper, or is
+/// cleared away if it never started.
 pub fn sweep() -> Result<()> {
     // One spool that cannot be read must not keep the other jobs without a keeper.
     let mut swept = Ok(());
     for runs in Runs::readable().iter().filter(|runs| runs.uid == geteuid().as_raw()) {
         for spool in runs.ids()?.into_iter().map(|id| runs.spool(id)) {
-            if spool.socket().exists() && spool.take_over()?.is_some() {
-                swept = swept.and(Kept::open(spool, true).map(drop));
+            if spool.socket().exists() {
+                swept = swept.and(look_after(spool));
             }
         }
     }
     swept
+}
+
+fn look_after(spool: Spool) -> Result<()> {
+    let Some(lock) = spool.take_over()? else { return Ok(()) };
+    if spool.replay()?.is_none() {
+        return spool.clear_false_start().and(spool.remove());
+    }
+    drop(lock);
+    Kept::open(spool, true).map(drop)
 }
 
 fn revive(spool: &Spool, mut writer: Writer, id: JobId) -> Result<()> {

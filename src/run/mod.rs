@@ -110,10 +110,9 @@ pub fn run(options: Options) -> Result<Record> {
         job: Job { id, attempt: 1, spec, owner, submitted_at: clock::wall(), rules },
     };
     let mut shared = Shared { spool, writer, files, leaf };
-    let place = launch.place.clone();
     let record = launch_and_attend(launch, bus, signals, &runs, &mut shared);
     if record.is_err() && matches!(shared.spool.replay(), Ok(None)) {
-        complain(place.clear(id));
+        complain(shared.spool.clear_false_start().and(shared.spool.remove()));
     }
     if !record.as_ref().is_ok_and(|record| record.stuck) {
         complain(shared.leaf.as_ref().map_or(Ok(()), Leaf::leave));

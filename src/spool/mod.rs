@@ -5,6 +5,7 @@
 
 mod agent;
 mod format;
+mod making;
 mod runs;
 
 use std::fs::{File, TryLockError};

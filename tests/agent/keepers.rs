@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use crate::node::{Node, OBEDIENT, STUBBORN, await_death, pause, seconds};
-use crate::support::{Cgroup, assert_has, kill, pid, proc_status, wait_for};
+use crate::support::{
+    Cgroup, Sandbox, assert_has, at_each_step, kill, pid, proc_status, wait_for, wait_until,
+};
 use crate::wire::Wire;
 
 pub fn nursery(node: &Node) -> i32 {
@@ -170,4 +172,43 @@ fn a_keeper_that_dies_before_its_header_leaves_no_cgroup_and_its_job_still_runs(
     node.ok("wait 1");
     assert_eq!(node.output(&id), "ran\n");
     node.assert_no_jobs();
+}
+
+/// The keeper is the first child of the nursery, which is the agent's first.
+fn trip_at_each_step(is_agent_killed: bool) {
+    let mut node = Node::stopped(Sandbox::new(), "");
+    let mut ids = (1..).map(|number: u32| number.to_string());
+    at_each_step(2, if is_agent_killed { "both" } else { "keeper" }, |trip| {
+        let id = ids.next().unwrap();
+        node.start_by(&format!("exec {trip} jobpen agent"));
+        // The agent may die before it answers, but not before it has stored the job.
+        node.jobpen("submit --private-tmp echo ran");
+        if is_agent_killed {
+            let is_over = || !node.output(&id).is_empty() && node.spools().is_empty();
+            wait_until("the job's end", || node.path("tripped").exists() || is_over());
+            node.restart(libc::SIGKILL);
+        }
+        let (record, output) = (node.wait(&id), node.output(&id));
+        match record["outcome"].as_str() {
+            Some("exited") => assert_eq!(output, "ran\n"),
+            Some("lost") => assert!(output.len() <= 4, "{output}"),
+            _ => panic!("{record}"),
+        }
+        node.assert_no_jobs();
+        assert_eq!(node.tmp().read_dir().unwrap().count(), 0);
+        node.stop(libc::SIGQUIT);
+        node.was_tripped()
+    });
+}
+
+#[test]
+#[ignore = "starts hundreds of agents; .ci/run runs it"]
+fn a_keeper_may_die_before_any_of_its_system_calls() {
+    trip_at_each_step(false);
+}
+
+#[test]
+#[ignore = "starts hundreds of agents; .ci/run runs it"]
+fn a_keeper_and_the_agent_may_die_before_any_of_its_system_calls() {
+    trip_at_each_step(true);
 }

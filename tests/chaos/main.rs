@@ -60,11 +60,13 @@ fn every_promise_holds_amid_chaos() {
     // Every actor has undone its own holds, and every job has a time limit.
     support::wait_until("every job to end", || world.records("").is_empty());
     let faults = books::audit(&world);
+    // Said at once, as a fault may explain a failure of the checks below.
+    faults.iter().for_each(|fault| println!("{fault}\n"));
     support::wait_until("the agent to close what it opened", || {
         killer.idle_descriptors() <= descriptors
     });
     world.assert_nothing_is_left();
     killer.shut_down();
     println!("{}", world.figures());
-    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n\n"));
+    assert!(faults.is_empty(), "{} faults", faults.len());
 }

@@ -114,9 +114,13 @@ impl World {
     #[track_caller]
     pub fn assert_nothing_is_left(&self) {
         let sandbox = &self.sandbox;
+        for cgroup in sandbox.jobs.children() {
+            let spools =
+                sandbox.run(&format!("grep -rlw {cgroup} $JOBPEN_RUNTIME_DIR | xargs -r cat"));
+            println!("{cgroup} is left, with this spool:\n{}", spools.out);
+        }
         sandbox.assert_no_jobs();
-        // A keeper that is killed just as it makes a private TMPDIR leaves it, empty.
-        let find = "find $TMPDIR -mindepth 2; find $JOBPEN_RUNTIME_DIR/jobs -name '*.s*'";
+        let find = "find $TMPDIR -mindepth 1; find $JOBPEN_RUNTIME_DIR/jobs -name '*.s*'";
         poll(|| sandbox.run(find).out.is_empty().then_some(()));
         sandbox.run(find).exits(0).prints("");
         let is_keeper = |id| {

@@ -8,7 +8,8 @@ use libc::{SIGKILL, SIGSTOP, SIGTERM};
 use serde_json::json;
 
 use crate::support::{
-    Cgroup, Process, Sandbox, assert_has, is_alive, kill, pid, proc_status, wait_until,
+    Cgroup, Process, Sandbox, assert_has, at_each_step, is_alive, kill, pid, proc_status,
+    wait_until,
 };
 use crate::{OneJob, await_stop, for_each};
 
@@ -193,4 +194,31 @@ fn a_stop_or_a_death_at_any_moment_of_the_start_leaves_nothing() {
         kill(-run.pid(), if round % 2 == 0 { SIGTERM } else { SIGKILL });
         assert!(!run.finish().status.success());
     }
+}
+
+#[test]
+fn a_death_before_any_system_call_of_the_keeper_leaves_nothing() {
+    let cases = [("keeper", false), ("command", false), ("both", false), ("both", true)];
+    for_each(cases, |(victims, is_name_taken)| {
+        let sandbox = Sandbox::new();
+        let mut number = 0;
+        at_each_step(1, victims, |trip| {
+            number += 1;
+            let strangers =
+                is_name_taken.then(|| sandbox.jobs.create(&format!("jobpen-r{number}")));
+            strangers.iter().for_each(|cgroup| drop(cgroup.create("in-use")));
+            let run = sandbox.run(&format!("exec {trip} jobpen run --private-tmp echo ran"));
+            let record = sandbox.jobpen(&format!("wait --json r{number}"));
+            match record.out.is_empty() {
+                true => assert_eq!(run.out, "", "{record:#?}"),
+                false if record.json()["outcome"] == "exited" => assert_eq!(run.out, "ran\n"),
+                false => assert!(!run.status.success() && run.out.len() <= 4, "{run:#?}"),
+            }
+            strangers.iter().for_each(|cgroup| cgroup.remove().unwrap());
+            sandbox.assert_no_jobs();
+            assert_eq!(sandbox.tmp().read_dir().unwrap().count(), 0);
+            assert_eq!(sandbox.sockets(), [] as [std::path::PathBuf; 0]);
+            sandbox.was_tripped()
+        });
+    });
 }

@@ -56,6 +56,18 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
+/// Gives `attempt` the first words of a command, which have `trip` strike at the keeper's first
+/// system call, then at its second, and so on until `attempt` says that it did not strike.
+pub fn at_each_step(generation: u8, victims: &str, mut attempt: impl FnMut(&str) -> bool) {
+    let is_tripped = |step: &u32| {
+        let trip = format!("trip {generation} {step} {victims}");
+        println!("{trip}");
+        attempt(&trip)
+    };
+    let steps = (1..).take_while(is_tripped).count();
+    assert!(steps > 40, "the keeper made only {steps} calls");
+}
+
 /// Whether `actual` has all of `expected`. Objects may have more fields; arrays match item by item.
 pub fn has(actual: &Value, expected: &Value) -> bool {
     match (actual, expected) {

@@ -12,7 +12,7 @@ macro_rules! sources {
 
 /// The sources travel in the test binary, so that it runs on a machine without the repository.
 const SOURCES: &[(&str, &str)] =
-    sources!["dying", "enter", "greeting", "no-clone3", "unruly", "witness"];
+    sources!["dying", "enter", "greeting", "no-clone3", "trip", "unruly", "witness"];
 
 /// Each program's name and path.
 pub static ALL: LazyLock<Vec<(&str, PathBuf)>> = LazyLock::new(|| {

@@ -236,6 +236,11 @@ impl Sandbox {
         );
     }
 
+    /// Whether `trip` has struck since this was last asked.
+    pub fn was_tripped(&self) -> bool {
+        fs::remove_file(self.path("tripped")).is_ok()
+    }
+
     /// For a test that leaves a mess on purpose. No command can be run afterwards.
     pub fn abandon(&self) {
         assert!(self.cgroup.kill());

@@ -1,0 +1,99 @@
+/* trip GENERATION STEP VICTIMS COMMAND...: becomes a command, and follows its first child, that
+ * one's first child and so on to a keeper. Just before the keeper's STEPth system call, it makes
+ * the file `tripped` and kills VICTIMS: `keeper`, `command` or `both`. */
+#define _GNU_SOURCE
+#include <err.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    AT_CALL = SIGTRAP | 0x80,
+    AT_FORK = SIGTRAP | PTRACE_EVENT_FORK << 8,
+    AT_VFORK = SIGTRAP | PTRACE_EVENT_VFORK << 8,
+};
+
+/* Says why the process has stopped. If it has ended, so does the tracer. */
+static int await_stop(pid_t pid)
+{
+    int status;
+    if (waitpid(pid, &status, __WALL) < 0)
+        err(99, "waitpid");
+    if (!WIFSTOPPED(status))
+        exit(0);
+    return status >> 8;
+}
+
+static void resume(pid_t pid, int how, int stop)
+{
+    long signal = stop < NSIG ? stop : 0;
+    if (ptrace(how, pid, 0, signal))
+        err(99, "cannot resume %d", pid);
+}
+
+/* Trades a running process for its next child, which is stopped. */
+static pid_t follow_child(pid_t parent)
+{
+    int stop;
+    while ((stop = await_stop(parent)) != AT_FORK && stop != AT_VFORK)
+        resume(parent, PTRACE_CONT, stop);
+    unsigned long child;
+    if (ptrace(PTRACE_GETEVENTMSG, parent, 0, &child))
+        err(99, "cannot find the child of %d", parent);
+    resume(parent, PTRACE_DETACH, 0);
+    await_stop(child);
+    return child;
+}
+
+static void trace(pid_t command, int generation, int step, const char *victims)
+{
+    pid_t keeper = follow_child(command);
+    while (--generation) {
+        resume(keeper, PTRACE_CONT, 0);
+        keeper = follow_child(keeper);
+    }
+    if (ptrace(PTRACE_SETOPTIONS, keeper, 0, PTRACE_O_TRACESYSGOOD))
+        err(99, "cannot trace the keeper");
+    /* A call stops once on its way in, and once on its way out. */
+    for (int stops = 0, stop = 0; stops < 2 * step - 1; stops += stop == AT_CALL) {
+        resume(keeper, PTRACE_SYSCALL, stop);
+        stop = await_stop(keeper);
+    }
+    if (creat("tripped", 0644) < 0)
+        err(99, "tripped");
+    if (strcmp(victims, "keeper"))
+        kill(command, SIGKILL);
+    if (strcmp(victims, "command"))
+        kill(keeper, SIGKILL);
+}
+
+int main(int argc, char **argv)
+{
+    int attached[2];
+    pid_t command = getpid();
+    if (argc < 5 || pipe2(attached, O_CLOEXEC))
+        errx(99, "usage: trip GENERATION STEP VICTIMS COMMAND...");
+    /* Only a kernel with Yama needs this, or knows it. */
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    if (fork() == 0) {
+        /* The command is to have no child but its own. */
+        if (fork() == 0) {
+            if (ptrace(PTRACE_SEIZE, command, 0, PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK) ||
+                write(attached[1], "!", 1) != 1)
+                err(99, "cannot trace %s", argv[4]);
+            trace(command, atoi(argv[1]), atoi(argv[2]), argv[3]);
+        }
+        exit(0);
+    }
+    close(attached[1]);
+    char mark;
+    if (wait(NULL) < 0 || read(attached[0], &mark, 1) != 1)
+        exit(99);
+    execvp(argv[4], argv + 4);
+    err(99, "%s", argv[4]);
+}
