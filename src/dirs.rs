@@ -127,16 +127,27 @@ pub fn with_socket_path<T>(
     }
 }
 
+/// Where [`replace_socket`] makes a socket before it has its name.
+pub fn draft_of_socket(path: &Path) -> PathBuf {
+    path.with_extension("new")
+}
+
+/// Makes a socket in the place of any other, with no moment at which there is none.
+pub fn replace_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+    let draft = draft_of_socket(path);
+    remove_file(&draft)?;
+    let listener = with_socket_path(&draft, listen)
+        .and_then(|listener| std::fs::rename(&draft, path).map(|()| listener));
+    listener.context(|| format!("cannot listen on {}", plain(path.display())))
+}
+
 /// Makes a socket that every user may connect to. It has its name only once they can.
 pub fn publish_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-    let draft = path.with_extension("new");
-    remove_file(&draft)?;
-    let listener = with_socket_path(&draft, listen).and_then(|listener| {
+    replace_socket(path, |draft| {
+        let listener = listen(draft)?;
         // Who may do what is decided from each connection's credentials.
-        std::fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
-        std::fs::rename(&draft, path).map(|()| listener)
-    });
-    listener.context(|| format!("cannot listen on {}", plain(path.display())))
+        std::fs::set_permissions(draft, Permissions::from_mode(0o666)).map(|()| listener)
+    })
 }
 
 /// Locks a file for as long as the result lives, or gives `None` if another process has it. A
@@ -162,7 +173,7 @@ pub fn remove_file(path: &Path) -> Result<()> {
     }
 }
 
-/// Removes an empty directory or cgroup. One that is in use is somebody else's.
+/// Removes a directory or cgroup if it is empty. The kernel refuses one that holds anything.
 pub fn remove_if_unused(path: &Path) -> Result<()> {
     let harmless = [libc::ENOENT, libc::EBUSY, libc::ENOTEMPTY].map(Some);
     match std::fs::remove_dir(path) {

@@ -113,15 +113,14 @@ pub fn release_streams() -> Result<()> {
 
 fn bind(spool: &Spool) -> Result<UnixListener> {
     let socket = spool.socket();
-    let bind = || dirs::with_socket_path(&socket, |path| UnixListener::bind(path));
-    let listener = match bind() {
+    let bind = |path: &Path| UnixListener::bind(path);
+    match dirs::with_socket_path(&socket, bind) {
+        // A job with no socket would pass for one that is over, if this keeper died too.
         Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
-            dirs::remove_file(&socket)?;
-            bind()
+            dirs::replace_socket(&socket, bind)
         }
-        bound => bound,
-    };
-    listener.context(|| format!("cannot make a socket beside {spool}"))
+        bound => bound.context(|| format!("cannot make a socket beside {spool}")),
+    }
 }
 
 /// Makes all that the job needs. Whatever was made is in `header`, even after a failure.
@@ -208,9 +207,6 @@ pub fn resume(resumption: &Resumption, post: Post) -> Result<Parting> {
     };
     let (pen, seat) =
         (open(&header.cgroup)?.map(Pen::new).transpose()?, open(&header.keeper_cgroup)?);
-    if state.keeper_pid.is_none() {
-        state.life = Lifecycle::new(clock::now());
-    }
     state.coverage = Coverage::Partial;
     let main = state.main.filter(|_| is_this_boot);
     let mut keeper = Keeper::new(header, state, pen, post)?;

@@ -16,9 +16,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::{Event, OsText, plain};
+use crate::lifecycle::Lifecycle;
+use crate::{clock, dirs};
 
 pub use agent::AgentSpools;
 pub use format::{Entry, Header, Job, MainId, PrivateTmp, State, VERSION};
@@ -103,7 +104,8 @@ impl Spool {
     }
 
     pub fn remove(&self) -> Result<()> {
-        let beside = dirs::remove_file(&self.socket()).and(dirs::remove_file(&self.dismissal()));
+        let beside = [dirs::draft_of_socket(&self.socket()), self.socket(), self.dismissal()];
+        let beside = beside.iter().map(|file| dirs::remove_file(file)).fold(Ok(()), Result::and);
         beside.and(dirs::remove_file(self.0.path()))
     }
 }
@@ -144,7 +146,8 @@ pub fn replay(mut text: impl BufRead) -> Result<Option<Replay>> {
         fail!("it has format {version}, from a newer jobpen; use that release");
     }
     let header: Header = serde_json::from_slice(&line).context(damaged)?;
-    let state = State { seq: header.seq, ..State::default() };
+    // Until its keeper's first entry, a job has used no time.
+    let state = State { life: Lifecycle::new(clock::now()), seq: header.seq, ..State::default() };
     let mut replay = Replay { header, events: Vec::new(), state };
     for line in text.split(b'\n') {
         // A line is torn if the disk was full or its keeper was killed; the next makes up for it.

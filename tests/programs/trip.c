@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -52,6 +53,10 @@ static pid_t follow_child(pid_t parent)
 
 static void trace(pid_t command, int generation, int step, const char *victims)
 {
+    /* The command may end before the keeper, and its pid be reused. */
+    int command_fd = syscall(SYS_pidfd_open, command, 0);
+    if (command_fd < 0)
+        err(99, "pidfd_open");
     pid_t keeper = follow_child(command);
     while (--generation) {
         resume(keeper, PTRACE_CONT, 0);
@@ -67,7 +72,7 @@ static void trace(pid_t command, int generation, int step, const char *victims)
     if (creat("tripped", 0644) < 0)
         err(99, "tripped");
     if (strcmp(victims, "keeper"))
-        kill(command, SIGKILL);
+        syscall(SYS_pidfd_send_signal, command_fd, SIGKILL, NULL, 0);
     if (strcmp(victims, "command"))
         kill(keeper, SIGKILL);
 }

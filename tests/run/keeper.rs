@@ -11,7 +11,7 @@ use crate::support::{
     Cgroup, Process, Sandbox, assert_has, at_each_step, is_alive, kill, pid, proc_status,
     wait_until,
 };
-use crate::{OneJob, await_stop, for_each};
+use crate::{OneJob, await_stop, for_each, kinds};
 
 fn keeper(sandbox: &Sandbox) -> i32 {
     pid(&sandbox.show("job")["keeper_pid"])
@@ -220,5 +220,24 @@ fn a_death_before_any_system_call_of_the_keeper_leaves_nothing() {
             assert_eq!(sandbox.sockets(), [] as [std::path::PathBuf; 0]);
             sandbox.was_tripped()
         });
+    });
+}
+
+#[test]
+fn a_successor_may_die_before_any_of_its_system_calls_too() {
+    let sandbox = Sandbox::new();
+    at_each_step(1, "both", |trip| {
+        // With no main process, no successor waits for init to reap one.
+        let mut run = sandbox.start("--grace 1h --on-main-exit wait unruly daemon x 300");
+        wait_until("its exit", || kinds(&sandbox.events("job")).contains(&"main-exited"));
+        kill_both(&sandbox, &mut run);
+        sandbox.run(&format!("exec {trip} jobpen list"));
+        sandbox.jobpen("list").exits(0);
+        run.finish();
+        wait_until("the job to go", || sandbox.sockets().is_empty());
+        sandbox.await_phase("finished");
+        sandbox.assert_no_jobs();
+        sandbox.run("find $JOBPEN_RUNTIME_DIR -type s").prints("");
+        sandbox.was_tripped()
     });
 }

@@ -1,5 +1,8 @@
 //! Spools that are old, cut short or out of room.
 
+use std::os::unix::net::UnixListener;
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::support::{Sandbox, assert_has, json_lines};
@@ -50,6 +53,17 @@ fn a_spool_that_an_earlier_boot_cut_short_at_any_line_gets_an_end() {
         assert_has(&record, json!({"phase": "finished", "outcome": outcome, "suspended_by": []}));
         assert!(sandbox.jobpen("events r1").out.contains("the machine was restarted"));
     }
+}
+
+#[test]
+fn a_job_whose_keeper_has_written_only_the_header_has_used_no_time() {
+    let sandbox = with_spool(FORMAT_1.split_inclusive('\n').next().unwrap());
+    let socket = sandbox.runtime().join(format!("runs-{}/r1.sock", sandbox.user.uid));
+    let _silent_keeper = UnixListener::bind(&socket).unwrap();
+    let asked = Instant::now();
+    let wall_s = sandbox.show("r1")["usage"]["wall_s"].as_f64().unwrap();
+    assert!(wall_s <= asked.elapsed().as_secs_f64(), "{wall_s}");
+    std::fs::remove_file(socket).unwrap();
 }
 
 #[test]
