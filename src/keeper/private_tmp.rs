@@ -12,6 +12,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renamea
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, geteuid, mkdir, unlinkat};
 
+use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, plain};
 use crate::spool::PrivateTmp;
@@ -27,16 +28,17 @@ pub fn choose(base: &Path, id: JobId) -> PathBuf {
 }
 
 pub fn create(path: &Path, owner: Option<&Identity>) -> Result<PrivateTmp> {
-    let make = || -> nix::Result<PrivateTmp> {
-        mkdir(path, Mode::S_IRWXU)?;
+    let base = path.parent().unwrap_or(path);
+    let what = || format!("cannot make a private TMPDIR in {}", plain(base.display()));
+    mkdir(path, Mode::S_IRWXU).context(what)?;
+    let hand_over = || -> nix::Result<PrivateTmp> {
         let dir = openat(AT_FDCWD, path, DIRECTORY, Mode::empty())?;
         if let Some(owner) = owner {
             fchown(&dir, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
         }
         Ok(PrivateTmp { path: path.into(), inode: fstat(&dir)?.st_ino })
     };
-    let base = path.parent().unwrap_or(path);
-    make().context(|| format!("cannot make a private TMPDIR in {}", plain(base.display())))
+    hand_over().context(what).or_else(|error| dirs::remove_if_unused(path).and(Err(error)))
 }
 
 pub fn remove(tmp: &PrivateTmp) -> Result<()> {

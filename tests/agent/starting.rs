@@ -114,9 +114,13 @@ fn a_job_whose_output_is_a_fifo_delays_nobody_and_can_be_stopped() {
 fn a_private_tmp_is_removed_and_its_links_are_not_followed() {
     let node = Node::new("");
     node.run("mkdir kept; touch kept/file").exits(0);
-    let id = node.submit("--private-tmp sh -c 'echo $TMPDIR; ln -s $PWD/kept $TMPDIR/link'");
-    node.ok(&format!("wait {id}"));
-    assert!(node.output(&id).starts_with(node.tmp().to_str().unwrap()));
+    let random_parts = [1, 2].map(|_| {
+        let id = node.submit("--private-tmp sh -c 'echo $TMPDIR; ln -s $PWD/kept $TMPDIR/link'");
+        node.ok(&format!("wait {id}"));
+        let prefix = format!("{}/jobpen-{id}-", node.tmp().display());
+        node.output(&id).strip_prefix(&prefix).unwrap().to_owned()
+    });
+    assert_ne!(random_parts[0], random_parts[1]);
     assert_eq!(fs::read_dir(node.tmp()).unwrap().count(), 0);
     assert!(node.path("kept/file").exists());
 }

@@ -55,6 +55,15 @@ fn it_is_removed_after_a_failed_start_and_after_run_is_killed() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn it_is_removed_if_it_cannot_be_given_to_the_jobs_user() {
+    let sandbox = Sandbox::new();
+    let script = format!("setpriv --bounding-set=-chown {RUN} --user nobody --private-tmp true");
+    sandbox.run(&script).exits(125).says("cannot make a private TMPDIR");
+    assert!(is_empty(&sandbox));
+}
+
+#[test]
 fn what_the_job_put_in_its_place_is_not_emptied() {
     for swap in ["ln -s $PWD/outside", "mv outside"] {
         let sandbox = Sandbox::new();
