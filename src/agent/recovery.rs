@@ -38,7 +38,9 @@ fn from_spool(job: &Job) -> Unfinished {
 enum Trace {
     /// No process was born, and none can be now.
     NotStarted,
-    /// `None` if it is damaged, or its keeper has not yet written to it.
+    /// Its keeper has yet to complete the header.
+    Starting,
+    /// `None` if it is damaged.
     Started(Option<Box<Replay>>),
 }
 
@@ -46,7 +48,8 @@ fn trace(spool: &Spool) -> Result<Trace> {
     let lock = spool.take_over()?;
     match spool.replay() {
         Ok(None) if lock.is_some() || !spool.exists() => Ok(Trace::NotStarted),
-        Ok(replay) => Ok(Trace::Started(replay.map(Box::new))),
+        Ok(None) => Ok(Trace::Starting),
+        Ok(Some(replay)) => Ok(Trace::Started(Some(Box::new(replay)))),
         Err(error) => {
             tracing::error!("{error}");
             Ok(Trace::Started(None))
@@ -59,9 +62,7 @@ impl Agent {
     async fn settled_trace(spool: &Spool) -> Result<Trace> {
         for _ in 0..500 {
             match trace(spool)? {
-                Trace::Started(None) if matches!(spool.replay(), Ok(None)) => {
-                    tokio::time::sleep(Span::from_millis(10).duration()).await;
-                }
+                Trace::Starting => tokio::time::sleep(Span::from_millis(10).duration()).await,
                 settled => return Ok(settled),
             }
         }
@@ -84,10 +85,14 @@ impl Agent {
         for (id, attempt) in self.spools.attempts()?.into_iter().rev() {
             self.last_id.set(self.last_id.get().max(id.number()));
             let spool = self.spools.spool(id, attempt);
-            let Trace::Started(replay) = Self::settled_trace(&spool).await? else {
-                self.clear_false_start(id, &spool);
-                spool.remove()?;
-                continue;
+            let replay = match Self::settled_trace(&spool).await? {
+                Trace::Started(replay) => replay,
+                Trace::Starting => None,
+                Trace::NotStarted => {
+                    self.clear_false_start(id, &spool);
+                    spool.remove()?;
+                    continue;
+                }
             };
             let is_over = replay.as_ref().is_none_or(|replay| replay.state.is_finished());
             let row = match (rows.remove(&id), &replay) {
@@ -149,9 +154,8 @@ impl Agent {
         let job = self.admit_again(row);
         let Some(tending) = self.begin_attempt(id, None) else { return };
         let now = clock::now();
-        let reported = replay.as_ref().filter(|replay| replay.state.keeper_pid.is_some());
-        let status =
-            Status::of(reported.map_or(&Lifecycle::new(now), |replay| &replay.state.life), now);
+        let unknown = Lifecycle::new(now);
+        let status = Status::of(replay.as_ref().map_or(&unknown, |replay| &replay.state.life), now);
         let events = replay.as_ref().map_or(&[][..], |replay| &replay.events);
         let is_change = |kind| {
             !matches!(

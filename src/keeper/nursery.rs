@@ -100,8 +100,10 @@ fn work(mut agent: &UnixStream) -> Result<()> {
     drop(line);
     let first_peer = Some(agent.try_clone().context(what)?);
     match assignment {
+        // An agent that died may have a successor, which has run the job and removed its spool.
+        // The first check spares an empty spool; only the second, under the lock, is sure.
+        Assignment::Start { .. } if has_gone(agent) => {}
         Assignment::Start { spool, launch, allowances } => match spool.claim()? {
-            // An agent that died may have a successor, which has run the job and removed its spool.
             Some(_) if has_gone(agent) => {}
             Some(mut writer) => {
                 let post = Post { spool: &spool, writer: &mut writer, first_peer };
