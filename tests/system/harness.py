@@ -19,6 +19,9 @@ MIB = 1 << 20
 # Room for many jobs on two processors, and a short wait for those that will not die.
 CONFIGURATION = "NUM_CPUS = 16\nKILLING_TIMEOUT = 5\n"
 CONFIGURATION_FILE = "/etc/jobpen/conf.d/tests.conf"
+# On a quick host the tests start these more often than systemd allows: five times in 10 s.
+RESTARTED_UNITS = ("jobpen.service", "jobpen.socket", "jobpen-watcher.service")
+NO_START_LIMIT = "[Unit]\nStartLimitIntervalSec=0\n"
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -65,6 +68,8 @@ class Node:
 
     def install(self) -> None:
         self.vm.write(CONFIGURATION_FILE, CONFIGURATION)
+        for unit in RESTARTED_UNITS:
+            self.vm.write(f"/etc/systemd/system/{unit}.d/tests.conf", NO_START_LIMIT)
         self.vm.run(["dpkg", "--install", "/root/jobpen.deb"])
 
     def discard(self) -> None:

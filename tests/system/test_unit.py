@@ -3,7 +3,7 @@
 import json
 import signal
 
-from harness import CONFIGURATION_FILE, MIB, SLICE, SystemTest, checkpointer, until
+from harness import CONFIGURATION_FILE, MIB, RESTARTED_UNITS, SLICE, SystemTest, checkpointer, until
 
 
 class Scopes(SystemTest):
@@ -169,6 +169,11 @@ class Service(SystemTest):
         self.vm.kill(agent, signal.SIGSTOP)
         until("the agent is killed", lambda: not self.vm.glob(f"/proc/{agent}"))
         self.assertFields(job.show(), phase="running", stop=None)
+
+    def test_the_tests_may_restart_the_units_as_often_as_they_like(self):
+        for unit in RESTARTED_UNITS:
+            limit = self.properties(unit, "StartLimitIntervalUSec")
+            self.assertEqual(limit, {"StartLimitIntervalUSec": "0"}, unit)
 
     def test_a_second_agent_refuses_to_start(self):
         self.assertIn("already", self.vm.run(["jobpen", "agent"], status=1).err)
