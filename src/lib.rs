@@ -32,3 +32,18 @@ mod submit_file;
 mod sys;
 mod users;
 mod watch;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// Runs the `jobpen` program, and gives its exit status.
+#[doc(hidden)]
+pub fn main(arguments: &[OsString]) -> u8 {
+    sys::signals::ignore_sigpipe();
+    if sys::descriptors::fill_closed().is_err() {
+        return cli::OUR_FAILURE;
+    }
+    let status = cli::main(arguments);
+    // An `ExitCode` can only be compared.
+    (0..=u8::MAX).find(|number| ExitCode::from(*number) == status).unwrap_or(1)
+}

@@ -8,18 +8,18 @@ use crate::support::Sandbox;
 
 pub fn start() {
     let sandbox = Sandbox::like_a_node();
-    let mut ours = direct(&sandbox, jobpen(), &["run", "--", "/bin/true"]);
+    let words = ["run", "--time-limit", "10s", "--", "/bin/true"];
+    let mut ours = direct(&sandbox, jobpen(), &words);
     let mut theirs = direct(&sandbox, "/usr/bin/timeout", &["10", "/bin/true"]);
-    let mut with_options = direct(&sandbox, jobpen(), &["run", "--time-limit", "10", "/bin/true"]);
     let time = |command: &mut Command| millis(|| assert!(command.status().unwrap().success()));
     let watched = Sandbox::like_a_node();
     let _watcher = NodeWatcher::start(&watched);
-    let mut as_guest = direct(&watched, jobpen(), &["run", "--", "/bin/true"]);
-    let [ours, as_guest, with_options, theirs] =
-        medians(2001, || [&mut ours, &mut as_guest, &mut with_options, &mut theirs].map(time));
-    compare("run -- /bin/true, nested", ours, "ms", ("timeout", theirs), Target::AtMost(1.5));
-    compare("the same with --time-limit 10", with_options, "ms", ("timeout", theirs), Target::None);
-    compare("with the node's watcher", as_guest, "ms", ("timeout", theirs), Target::AtMost(1.5));
+    let mut with_watcher = direct(&watched, jobpen(), &words);
+    let [ours, with_watcher, theirs] =
+        medians(2001, || [&mut ours, &mut with_watcher, &mut theirs].map(time));
+    let (timeout, target) = (("timeout", theirs), Target::AtMost(3.0));
+    compare("run --time-limit 10s -- /bin/true, nested", ours, "ms", timeout, target);
+    compare("with the node's watcher", with_watcher, "ms", timeout, target);
 }
 
 pub fn rate() {

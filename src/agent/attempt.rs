@@ -15,7 +15,7 @@ use super::keepers::Line;
 use super::live::{Attempt, Reply, Stage};
 use super::{Agent, RETRY};
 use crate::error::{Error, Result, fail};
-use crate::history::Write;
+use crate::history::{Claim, Write};
 use crate::job::{JobId, Phase};
 use crate::keeper::Resumption;
 use crate::keeper::nursery::Assignment;
@@ -85,13 +85,10 @@ impl Agent {
     }
 
     pub(super) fn start(self: &Rc<Self>, id: JobId, slot: u32, rules: Rules) {
-        let is_claimed = self.claim(id, slot);
-        if is_claimed && self.with_job(id, |live| live.ticket.may_requeue) == Some(true) {
-            // A claim made ahead lacks the slot. Other jobs store it as they erase their environment.
-            self.store_lazily(id);
-        }
+        let claim = Claim { epoch: self.epoch.clone(), slot };
+        self.with_job(id, |live| live.ticket.claim = Some(claim));
         if let Some(tending) = self.begin_attempt(id, Some(rules)) {
-            tokio::task::spawn_local(Tending { is_claimed, ..tending }.run());
+            tokio::task::spawn_local(tending.run());
         }
     }
 

@@ -5,7 +5,6 @@
 
 mod access;
 mod attempt;
-mod claims;
 mod control;
 mod deciding;
 mod empty_scopes;
@@ -61,7 +60,6 @@ struct Agent {
     history: History,
     spools: AgentSpools,
     epoch: String,
-    claims: claims::Claims,
     placement: Placement,
     manager: Option<Manager>,
     /// Told when a keeper did not get the scope that was asked for.

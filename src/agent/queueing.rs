@@ -307,7 +307,7 @@ impl Agent {
 
     async fn store_and_enqueue(
         self: &Rc<Self>,
-        mut rows: Vec<Unfinished>,
+        rows: Vec<Unfinished>,
         queued: Vec<policy::Job>,
     ) -> Answer<Vec<JobId>> {
         let ids: Vec<JobId> = rows.iter().map(|row| row.ticket.id).collect();
@@ -320,21 +320,17 @@ impl Agent {
                 .or_default()
                 .push(job.clone());
         }
-        rows.iter_mut().take(1).for_each(|first| self.claim_arrival(first));
         let stored = self.history.write(Write::Unfinished(rows.clone())).await;
-        let settle_claim = || ids.iter().take(1).for_each(|first| self.settle_arrival(*first));
         for arriving in self.backlog.arriving.borrow_mut().values_mut() {
             arriving.retain(|job| ids.binary_search(&job.id).is_err());
         }
         if let Err(error) = stored {
-            settle_claim();
             ids.iter().for_each(|id| self.backlog.remove(*id));
             refuse!(Failed, "the job was not queued, as it could not be stored: {error}");
         }
         let events = rows.iter().flat_map(|row| row.events.clone()).collect();
         let has_log = rows.iter().any(|row| row.ticket.spec.log.is_some());
         self.jobs.borrow_mut().extend(rows.into_iter().map(|row| (row.ticket.id, Live::new(row))));
-        settle_claim();
         self.tell(|scheduler, now| queued.into_iter().for_each(|job| scheduler.enqueue(job, now)));
         self.announce(events);
         if has_log {

@@ -161,7 +161,6 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
         attempt_ended: Default::default(),
         history: History::serve(Database::open(&parts.state)?)?,
         epoch: spools.epoch()?,
-        claims: Default::default(),
         spools,
         manager: match parts.placement {
             Placement::Scope(bus) => Some(Manager::connect(bus).await?),
@@ -213,7 +212,6 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
         dirs::remove_file(&socket)?;
     }
     server.stop().await;
-    agent.withdraw_claims();
     agent.await_all_event_logs().await;
     agent.history.settle().await?;
     if agent.jobs.borrow().is_empty()

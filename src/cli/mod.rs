@@ -33,11 +33,12 @@ use crate::keeper::nursery;
 use crate::run::node_watcher;
 
 /// How `run` and `wait` fail, as every lower status may be a job's own.
-const OUR_FAILURE: u8 = 125;
+pub const OUR_FAILURE: u8 = 125;
 
 #[derive(Parser)]
 #[command(name = "jobpen", version, about, args_override_self = true)]
 enum Command {
+    /// Run a command in a cgroup of its own, and leave nothing of it behind
     Run(run::Args),
     /// Queue a job with the agent, and print its id
     Submit(submit::Args),
@@ -123,12 +124,7 @@ pub fn main(words: &[OsString]) -> ExitCode {
         Some("run" | "wait") => (OUR_FAILURE, OUR_FAILURE),
         _ => (1, 2),
     };
-    let command = match name {
-        // Every job pays for what `run` does before it starts, so it skips the other commands.
-        Some("run") => run::Args::from_words(&words[1..]).map(Command::Run),
-        _ => Command::try_parse_from(words),
-    };
-    match command.map(Command::execute) {
+    match Command::try_parse_from(words).map(Command::execute) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) => {
             // A diagnostic has several lines.

@@ -13,7 +13,7 @@ const STOPPING: &str = "Stopping";
 const LIMITS: &str = "Limits";
 const AGENT: &str = "Admission and policy";
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct JobOptions {
     /// A name that job commands take in place of the id
     #[arg(long)]
@@ -126,7 +126,7 @@ impl JobOptions {
     }
 }
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct PlacementOptions {
     /// Where a job's cgroup goes: in a systemd scope, or beneath our own
     #[arg(long, value_name = "WHERE", value_enum, default_value_t, help_heading = "Placement")]

@@ -15,9 +15,7 @@ use crate::lifecycle::Rules;
 use crate::run::{Files, Options};
 use crate::sys::signals;
 
-/// Run a command in a cgroup of its own, and leave nothing of it behind
-#[derive(Default, clap::Parser)]
-#[command(name = "jobpen run", bin_name = "jobpen run", args_override_self = true)]
+#[derive(clap::Args)]
 pub struct Args {
     /// Write the job's record there, as JSON
     #[arg(long, value_name = "FILE")]
@@ -42,22 +40,6 @@ pub struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-impl Args {
-    /// Reads the words from `run` on. Building the parser takes a tenth of a short job's time, so
-    /// that is left out where there is no option to parse.
-    pub fn from_words(words: &[OsString]) -> Result<Self, clap::Error> {
-        let command = match words {
-            [_, dashes, command @ ..] if dashes == "--" => command,
-            [_, first, ..] if !first.as_encoded_bytes().starts_with(b"-") => &words[1..],
-            _ => &[],
-        };
-        match command {
-            [] => clap::Parser::try_parse_from(words),
-            _ => Ok(Self { command: command.to_vec(), ..Self::default() }),
-        }
-    }
 }
 
 fn catchable(text: &str) -> Result<Signal, String> {

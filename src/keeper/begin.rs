@@ -81,7 +81,6 @@ impl<'a> Keeper<'a> {
             gauges: Default::default(),
             waiters: Vec::new(),
             watcher: None,
-            on_shortcut: None,
             let_go_at: None,
             ending: Default::default(),
         })

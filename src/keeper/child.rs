@@ -15,13 +15,12 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, setsid};
 use serde::{Deserialize, Serialize};
 
-use super::exec::{candidates, exec};
+use super::exec::exec;
 use super::spawning::Outfit;
 use crate::cgroup::Cgroup;
 use crate::error::{Context, Result};
 use crate::job::{OsText, Signal, StartFailure, StartStep, plain};
 use crate::spool::{self, Job};
-use crate::sys::shortcut::Script;
 use crate::sys::{descriptors, process, signals};
 use crate::users::Identity;
 
@@ -29,8 +28,6 @@ use crate::users::Identity;
 pub const WEANED: u8 = b'.';
 /// Sent just before `exec`. Without it, the end of the pipe means that the child was killed.
 pub const ABOUT_TO_EXEC: u8 = b'!';
-/// The last word of a child for which the shortcut did not work.
-pub const GAVE_UP: u8 = b'?';
 const NOT_STARTED: u8 = 125;
 
 /// In the order of `/proc/PID/limits`.
@@ -104,29 +101,6 @@ impl Child<'_> {
         let message = failure.message.chars().take(2000).collect();
         self.tell(&spool::line(&StartFailure { message, ..failure }));
         NOT_STARTED
-    }
-
-    /// Starts a job that needs no more than [`inherit`]. `None` leaves it to [`Self::become_job`].
-    pub fn take_shortcut(&self) -> Option<Pid> {
-        let (spec, Outfit { environment, identity, manner }) = (&self.job.spec, self.outfit);
-        let (Manner::Transparent(inheritance), None, None) = (manner, identity, spec.umask) else {
-            return None;
-        };
-        if [&spec.directory, &spec.input, &spec.output, &spec.error].iter().any(|p| p.is_some()) {
-            return None;
-        }
-        let mut script = Script::default();
-        self.signs_of_life.iter().for_each(|fd| script.close(*fd));
-        script.join_group(inheritance.group.unwrap_or(Pid::from_raw(0)));
-        script.set_ignored(Signal::PIPE, signals::caller_ignored_sigpipe());
-        if inheritance.ignores_sigchld {
-            script.set_ignored(Signal::CHLD, true);
-        }
-        descriptors::caller_closed().for_each(|fd| script.close(fd));
-        script.set_mask(inheritance.mask);
-        script.send(self.report.as_fd(), ABOUT_TO_EXEC);
-        script.exec(candidates(spec.command.first()?, environment), &spec.command, environment)?;
-        script.start(self.cgroup.as_fd(), self.report.as_fd(), GAVE_UP).ok()
     }
 
     /// If the keeper has died there is nobody to tell, and the job goes ahead.

@@ -40,7 +40,7 @@ fn attempt(file: &CStr, arguments: &[CString], environment: &[CString]) -> Errno
 }
 
 /// The files that `program` may be, in order.
-pub fn candidates(program: &OsText, environment: &[OsText]) -> impl Iterator<Item = CString> {
+fn candidates(program: &OsText, environment: &[OsText]) -> impl Iterator<Item = CString> {
     let (name, path) = (program.bytes(), variable(environment, "PATH").unwrap_or(DEFAULT_PATH));
     let is_path = name.contains(&b'/');
     let dirs = path.split(|byte| *byte == b':').filter(move |_| !is_path && !name.is_empty());

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::child::{ABOUT_TO_EXEC, GAVE_UP, WEANED};
+use super::child::{ABOUT_TO_EXEC, WEANED};
 use crate::error::{Context, Result};
 use crate::job::{Exit, Moment, Signal, Span, StartFailure};
 use crate::procs;
@@ -22,7 +22,6 @@ const LOOK_AGAIN: Span = Span::from_millis(20);
 pub enum Word {
     Started,
     Failed(StartFailure),
-    GaveUp,
 }
 
 pub enum MainProcess {
@@ -109,10 +108,7 @@ impl MainProcess {
                 let said = said.strip_prefix(&[WEANED]).unwrap_or(&said);
                 match said.strip_prefix(&[ABOUT_TO_EXEC]) {
                     Some([]) => Some(Word::Started),
-                    rest => match rest.unwrap_or(said) {
-                        [GAVE_UP] => Some(Word::GaveUp),
-                        failure => serde_json::from_slice(failure).ok().map(Word::Failed),
-                    },
+                    rest => serde_json::from_slice(rest.unwrap_or(said)).ok().map(Word::Failed),
                 }
             }
             Self::Adopted { pidfd, .. } => {

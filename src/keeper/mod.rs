@@ -48,7 +48,6 @@ use pen::Pen;
 pub use pen::Place;
 use requests::Waiter;
 use signalling::Signalling;
-use spawning::Outfit;
 pub use watching::{LAST_EXITS, findings};
 
 /// The kernel holds back notifications that follow one another within about 15 ms, so after a
@@ -77,8 +76,6 @@ struct Keeper<'a> {
     facts: Facts,
     recheck_until: Moment,
     main: MainProcess,
-    /// Set while a child is on the shortcut, as a second one may have to inherit all that we hold.
-    on_shortcut: Option<Box<Outfit>>,
     signalling: Signalling,
     gauges: Gauges,
     waiters: Vec<Waiter>,
@@ -103,11 +100,7 @@ impl Keeper<'_> {
                 let is_attended = self.peers.has(PeerId::FIRST);
                 return Ok(Parting { header: self.header, state: self.journal.state, is_attended });
             }
-            if self
-                .let_go_at
-                .take_if(|at| self.on_shortcut.is_none() && clock::now() >= *at)
-                .is_some()
-            {
+            if self.let_go_at.take_if(|at| clock::now() >= *at).is_some() {
                 self.let_go();
             }
             news = self.wait()?;
@@ -240,19 +233,14 @@ impl Keeper<'_> {
 
     fn main_exited(&mut self, exit: Option<Exit>) {
         self.main = MainProcess::Gone;
-        self.on_shortcut = None;
         self.feed(Input::MainExited(exit));
         self.expect_change();
     }
 
     fn hear_from_main(&mut self) {
         match self.main.on_ready(clock::now()) {
-            Some(Word::Started) => {
-                self.on_shortcut = None;
-                self.feed(Input::Started);
-            }
+            Some(Word::Started) => self.feed(Input::Started),
             Some(Word::Failed(failure)) => self.feed(Input::StartFailed(failure)),
-            Some(Word::GaveUp) => self.try_the_long_way(),
             None => {}
         }
     }
@@ -261,9 +249,6 @@ impl Keeper<'_> {
         while let Some((pid, exit)) = process::ended_child() {
             if self.main.pid() == Some(pid) {
                 self.hear_from_main();
-            }
-            // By now another may have taken its place.
-            if self.main.pid() == Some(pid) {
                 self.main_exited(Some(exit));
                 // Until it is reaped, its status outlives this keeper.
                 self.store();
@@ -309,7 +294,7 @@ impl Keeper<'_> {
             self.life().deadline(&self.header.job.rules),
             self.signalling.deadline(),
             self.gauges.deadline(),
-            self.let_go_at.filter(|_| self.on_shortcut.is_none()),
+            self.let_go_at,
             self.main.deadline(now),
             self.waiters.iter().filter_map(Waiter::deadline).min(),
         ];

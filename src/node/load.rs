@@ -113,7 +113,7 @@ struct Step {
 
 /// How much of an average is left after `time`.
 fn remaining(time: Span) -> f64 {
-    libm::exp(-time.seconds() / TIME_CONSTANT.seconds())
+    (-time.seconds() / TIME_CONSTANT.seconds()).exp()
 }
 
 impl Step {

@@ -18,7 +18,7 @@ fn flags(fd: RawFd) -> Option<i32> {
 }
 
 /// Opens `/dev/null` on closed standard descriptors, so that no file of ours gets their numbers.
-pub(super) fn fill_closed() -> nix::Result<()> {
+pub fn fill_closed() -> nix::Result<()> {
     for (_, closed) in (0..).zip(&CALLER_CLOSED).filter(|(fd, _)| flags(*fd).is_none()) {
         closed.store(true, Ordering::Relaxed);
         // It gets the lowest free number, and stays open.
@@ -28,11 +28,11 @@ pub(super) fn fill_closed() -> nix::Result<()> {
 }
 
 /// The standard descriptors that our caller had closed.
-pub fn caller_closed() -> impl Iterator<Item = RawFd> {
+fn caller_closed() -> impl Iterator<Item = RawFd> {
     (0..).zip(&CALLER_CLOSED).filter(|(_, closed)| closed.load(Ordering::Relaxed)).map(|(fd, _)| fd)
 }
 
-/// Makes those close again at `exec`.
+/// Marks the standard descriptors that our caller had closed to close again at `exec`.
 pub fn pass_on_closed() {
     for fd in caller_closed() {
         // SAFETY: the descriptor stays open in this program.

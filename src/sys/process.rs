@@ -59,17 +59,6 @@ impl AsFd for PidFd {
 
 /// A copy of this process would inherit the locks of other threads, and none to release them.
 fn require_one_thread() -> nix::Result<()> {
-    #[cfg(target_env = "gnu")]
-    {
-        unsafe extern "C" {
-            static __libc_single_threaded: std::sync::atomic::AtomicU8;
-        }
-        // SAFETY: glibc defines this byte for programs to read, and clears it before a second
-        // thread starts.
-        if unsafe { &__libc_single_threaded }.load(std::sync::atomic::Ordering::Relaxed) != 0 {
-            return Ok(());
-        }
-    }
     // The directory has a link for each thread, and two more.
     match nix::sys::stat::stat("/proc/self/task")?.st_nlink {
         ..=3 => Ok(()),
@@ -84,42 +73,33 @@ fn live_as_child(body: impl FnOnce() -> u8) -> ! {
     unsafe { libc::_exit(status.into()) }
 }
 
-/// A `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
-pub(super) fn clone_args(flags: u64, cgroup: Option<BorrowedFd>) -> [u64; 11] {
-    let mut args = [0; 11];
-    args[0] = flags | cgroup.map_or(0, |_| CLONE_INTO_CGROUP);
-    args[4] = libc::SIGCHLD as u64;
-    args[10] = cgroup.map_or(0, |cgroup| cgroup.as_raw_fd() as u64);
-    args
-}
-
-/// `body` is told whether `clone3` was allowed. The C library's `fork` comes second, as it resets
-/// locks that no other thread can hold, and each page that it so writes must be copied.
-fn copy_self(cgroup: Option<BorrowedFd>, body: impl FnOnce(bool) -> u8) -> nix::Result<Pid> {
-    require_one_thread()?;
-    let args = clone_args(0, cgroup);
-    // SAFETY: `args` has the size given. No memory is shared, and there is one thread.
-    let pid = unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) };
-    let (pid, is_allowed) = match Errno::result(pid) {
-        // SAFETY: there is one thread, so the child may run any code.
-        Err(Errno::ENOSYS | Errno::EPERM) => (Errno::result(unsafe { libc::fork() })?, false),
-        pid => (pid? as i32, true),
-    };
-    match pid {
-        0 => live_as_child(|| body(is_allowed)),
-        pid => Ok(Pid::from_raw(pid)),
-    }
-}
-
 /// Runs `body` in a copy of this process. Neither may have a second thread.
 pub fn fork(body: impl FnOnce() -> u8) -> nix::Result<Pid> {
-    copy_self(None, |_| body())
+    require_one_thread()?;
+    // SAFETY: there is one thread, so the child may run any code.
+    match Errno::result(unsafe { libc::fork() })? {
+        0 => live_as_child(body),
+        pid => Ok(Pid::from_raw(pid)),
+    }
 }
 
 /// Like [`fork`], but the child is born in `cgroup`. Where seccomp refuses that, `body` is given
 /// `false` and must move itself there.
 pub fn fork_into(cgroup: BorrowedFd, body: impl FnOnce(bool) -> u8) -> nix::Result<Pid> {
-    copy_self(Some(cgroup), body)
+    require_one_thread()?;
+    // A `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
+    let mut args = [0u64; 11];
+    args[0] = CLONE_INTO_CGROUP;
+    args[4] = libc::SIGCHLD as u64;
+    args[10] = cgroup.as_raw_fd() as u64;
+    // SAFETY: `args` has the size given. No memory is shared, and there is one thread.
+    let pid = unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) };
+    match Errno::result(pid) {
+        Ok(0) => live_as_child(|| body(true)),
+        Ok(pid) => Ok(Pid::from_raw(pid as i32)),
+        Err(Errno::ENOSYS | Errno::EPERM) => fork(|| body(false)),
+        Err(errno) => Err(errno),
+    }
 }
 
 /// A child that has ended, if there is one. It stays a zombie until [`reap`].

@@ -9,7 +9,7 @@ use crate::job::Signal;
 static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
 
 /// A write to a closed pipe is then an error like any other.
-pub(super) fn ignore_sigpipe() {
+pub fn ignore_sigpipe() {
     CALLER_IGNORED_SIGPIPE.store(is_ignored(Signal::PIPE), Ordering::Relaxed);
     set_ignored(Signal::PIPE, true);
 }

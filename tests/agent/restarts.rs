@@ -214,7 +214,7 @@ fn the_log_tells_each_event_once_across_restarts() {
 }
 
 #[test]
-fn jobs_that_were_claimed_ahead_and_not_started_outlast_a_reboot() {
+fn jobs_that_wait_behind_a_burst_of_starts_outlast_a_reboot() {
     let mut node = Node::new("NUM_CPUS = 1");
     let quick = |count| format!("executable = /bin/true\narguments =\nqueue {count}\n");
     let slow = "executable = /bin/sleep\narguments = 300\nqueue\n";

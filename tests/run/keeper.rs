@@ -76,7 +76,6 @@ fn a_suspended_job_whose_keeper_dies_still_saves_its_work() {
 
 #[test]
 fn a_job_that_is_suspended_at_birth_does_not_hide_its_keepers_death() {
-    // A script without `#!` is born twice, as the shortcut cannot run it.
     for_each(["sleep 300", "./script"], |command| {
         let sandbox = Sandbox::new();
         sandbox.run("echo 'exec sleep 300' >script; chmod +x script; jobpen run true").exits(0);

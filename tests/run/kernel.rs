@@ -99,3 +99,10 @@ fn a_job_with_more_processes_than_descriptors_gets_its_signal() {
     run.signal(SIGTERM);
     run.finish().dies_of(SIGTERM).says_nothing();
 }
+
+#[test]
+fn the_kernel_can_load_the_program_at_a_random_address() {
+    let program = std::fs::read(env!("CARGO_BIN_EXE_jobpen")).unwrap();
+    let elf_type = u16::from_ne_bytes([program[16], program[17]]);
+    assert_eq!(elf_type, libc::ET_DYN);
+}

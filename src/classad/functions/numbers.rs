@@ -36,7 +36,7 @@ pub fn power(base: &Value, exponent: &Value) -> Option<Value> {
         (Value::Int(base), Value::Int(exponent @ 0..)) => {
             base.checked_pow((*exponent).try_into().ok()?).map(Value::Int)
         }
-        _ => Some(libm::pow(real(base)?, real(exponent)?).into()),
+        _ => Some(real(base)?.powf(real(exponent)?).into()),
     }
 }
 

@@ -194,7 +194,7 @@ impl Run {
         if let Some(used) = cpu(readings).filter(|_| elapsed > 0.0) {
             let (rate, usage) =
                 ((used - before).max(0.0) / elapsed, self.cpus_usage.unwrap_or(0.0));
-            let kept = libm::exp(-elapsed / Self::USAGE_DAMPING_S);
+            let kept = (-elapsed / Self::USAGE_DAMPING_S).exp();
             self.cpus_usage = Some(usage * kept + rate * (1.0 - kept));
         }
         (self.readings, self.read_at) = (readings, now);
