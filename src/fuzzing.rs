@@ -9,13 +9,13 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::classad::{Ad, Context, Expr};
 use crate::cli::{Why, notes};
-use crate::config::{Config, Diagnostic, Host, Source};
 use crate::error::{Result, fail};
+use crate::htcondor::classad::{Ad, Context, Expr};
+use crate::htcondor::config::{Config, Diagnostic, Host, Source};
+use crate::htcondor::submit::{SubmitFile, Submitter, Surroundings, Wanted};
 use crate::job::{JobSpec, Record, Size, plain};
 use crate::policy::{Policy, check};
-use crate::submit_file::{SubmitFile, Submitter, Surroundings, Wanted};
 
 const NOW: i64 = 1_800_000_000;
 
@@ -109,7 +109,7 @@ pub fn submit_file(input: &[u8]) {
 }
 
 pub fn spool(input: &[u8]) {
-    let Ok(Some(mut replay)) = crate::spool::replay(input) else { return };
+    let Ok(Some(mut replay)) = crate::store::spool::replay(input) else { return };
     // The record of a live job is read from the cgroup that the header names.
     replay.header.cgroup = None;
     let record = replay.header.record(&replay.state);

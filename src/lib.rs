@@ -5,33 +5,21 @@
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
 mod agent;
-mod api;
-mod cgroup;
-mod classad;
 mod cli;
-mod clock;
-mod config;
-mod dirs;
+mod client;
 mod error;
-mod event_log;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod history;
+mod htcondor;
 mod job;
 mod keeper;
-mod kernel;
 mod lifecycle;
-mod node;
-mod placement;
+mod linux;
 mod policy;
-mod procs;
+mod queue;
 mod run;
-mod spool;
-mod submit_file;
-#[allow(unsafe_code)]
-mod sys;
-mod users;
-mod watch;
+mod store;
+mod watcher;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -39,8 +27,8 @@ use std::process::ExitCode;
 /// Runs the `jobpen` program, and gives its exit status.
 #[doc(hidden)]
 pub fn main(arguments: &[OsString]) -> u8 {
-    sys::signals::ignore_sigpipe();
-    if sys::descriptors::fill_closed().is_err() {
+    linux::sys::signals::ignore_sigpipe();
+    if linux::sys::descriptors::fill_closed().is_err() {
         return cli::OUR_FAILURE;
     }
     let status = cli::main(arguments);

@@ -4,10 +4,9 @@ use nix::unistd::{Group, Pid, geteuid};
 
 use super::{Answer, refuse};
 use crate::error::Result;
-use crate::job::{OsText, Owner};
-use crate::keeper::Allowances;
-use crate::procs;
-use crate::users::{Account, Identity};
+use crate::job::{Allowances, OsText, Owner};
+use crate::linux::procs;
+use crate::linux::users::{Account, Identity};
 
 /// From the socket's peer credentials.
 #[derive(Debug, Clone, Copy)]

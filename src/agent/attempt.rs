@@ -15,15 +15,15 @@ use super::keepers::Line;
 use super::live::{Attempt, Reply, Stage};
 use super::{Agent, RETRY};
 use crate::error::{Error, Result, fail};
-use crate::history::{Claim, Write};
 use crate::job::{JobId, Phase};
 use crate::keeper::Resumption;
 use crate::keeper::nursery::Assignment;
 use crate::keeper::protocol::{Call, Message, Request};
 use crate::lifecycle::Rules;
-use crate::placement::ScopePlan;
+use crate::linux::placement::ScopePlan;
 use crate::policy::Status;
-use crate::spool::{Entry, Replay, Spool};
+use crate::store::history::{Claim, Write};
+use crate::store::spool::{Entry, Replay, Spool};
 
 /// How often a start may fail, for reasons that are not the job's, before the job is given up.
 const MAX_FAILED_STARTS: u32 = 5;
@@ -102,7 +102,7 @@ impl Agent {
             if attempt.state.as_ref().is_some_and(|known| known.seq > state.seq) {
                 return None;
             }
-            let status = Status::of(&state.life, crate::clock::now());
+            let status = Status::of(&state.life, crate::linux::clock::now());
             attempt.state = Some(state);
             live.touch();
             Some(status)
@@ -213,7 +213,7 @@ impl Tending {
         };
         let (keeper, mut line) = agent.nursery.hire().await?;
         if let Some(manager) = &agent.manager {
-            let plan = ScopePlan::new(&launch.job);
+            let plan = ScopePlan::new(launch.job.id, &launch.job.spec, &launch.job.rules);
             if let Err(error) = manager.start_scope(plan.for_keeper(keeper)).await {
                 agent.scope_failed.notify_one();
                 let second = manager.start_scope(plan.second_try(keeper, error)?).await;

@@ -10,13 +10,13 @@ use super::access::Caller;
 use super::finishing::End;
 use super::live::Stage;
 use super::{Agent, Answer, Denial, aside, deciding, refuse};
-use crate::api::{self, Fault};
+use crate::agent::api::{self, Fault};
 use crate::error::Result;
-use crate::history::{Finished, NodeState, Write};
 use crate::job::{Cause, Deed, Holder, JobId, Owner, Phase, Record, Stop, plain};
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
-use crate::users;
+use crate::linux::users;
+use crate::store::history::{Finished, NodeState, Write};
 
 /// Longer than any wait of a keeper's own, but for reclaiming.
 const KEEPER_PATIENCE: Duration = Duration::from_secs(30);
@@ -236,7 +236,7 @@ impl Agent {
 
     fn describe_node(&self) -> api::Node {
         let scheduler = self.scheduler.borrow();
-        let (capacity, free) = (scheduler.settings().capacity, scheduler.room());
+        let (capacity, free) = (scheduler.settings().capacity.to_owned(), scheduler.room());
         let phases = [
             Phase::Pending,
             Phase::Starting,
@@ -261,8 +261,8 @@ impl Agent {
             shutting_down: self.is_shutting_down(),
             cpus: capacity.cpus(),
             cpus_free: free.cpus(),
-            memory_bytes: capacity.memory,
-            memory_free_bytes: free.memory,
+            memory_bytes: capacity.memory(),
+            memory_free_bytes: free.memory(),
             jobs,
             finished: self.outcomes.borrow().clone(),
             attributes: attributes

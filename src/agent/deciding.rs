@@ -10,12 +10,13 @@ use tokio::sync::Mutex;
 
 use super::live::{Attempt, Stage};
 use super::{Agent, aside};
-use crate::clock;
 use crate::error::Result;
 use crate::job::{EventKind, JobId, Moment, Span, plain};
 use crate::keeper::protocol::Request;
-use crate::node::{Sensors, Tenant};
-use crate::policy::{Decision, Needs, Now, Readings};
+use crate::linux::clock;
+use crate::linux::sensors::{Sensors, Tenant};
+use crate::policy::{Needs, Now, Readings};
+use crate::queue::Decision;
 
 #[derive(Default)]
 pub struct Sensing {

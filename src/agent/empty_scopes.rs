@@ -9,11 +9,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Agent, aside};
-use crate::cgroup::Cgroup;
 use crate::error::{Context, Result};
 use crate::job::plain;
-use crate::placement::Placement;
-use crate::placement::scope::{Bus, Manager, SLICE};
+use crate::linux::cgroup::Cgroup;
+use crate::linux::placement::Placement;
+use crate::linux::placement::scope::{Bus, Manager, SLICE};
 
 /// Every scope is empty for a moment at either end of its life.
 const SECOND_LOOK: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::Agent;
 use crate::error::{Result, fail};
-use crate::event_log;
+use crate::htcondor::event_log;
 use crate::job::{Event, JobId, OsText, plain};
 use crate::keeper::nursery::{Append, Assignment};
 use crate::keeper::protocol::Message;

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use super::live::{Live, Stage};
 use super::{Agent, RETRY};
-use crate::clock;
 use crate::error::Error;
-use crate::history::{Finished, Haste, Write};
 use crate::job::{
     Cause, Coverage, EventKind, JobId, Moment, Outcome, Phase, Record, Span, StartFailure,
     StartStep, Stop,
 };
+use crate::linux::clock;
+use crate::store::history::{Finished, Haste, Write};
 
 pub enum End {
     /// A keeper saw the job to its end.

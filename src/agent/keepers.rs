@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use crate::error::{Context, Result, fail};
 use crate::keeper::nursery::ARGV0;
 use crate::keeper::protocol::Message;
-use crate::spool;
+use crate::store::spool;
 
 pub struct Line {
     stream: BufReader<UnixStream>,

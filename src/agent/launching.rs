@@ -1,12 +1,12 @@
 //! What a keeper is given to start a job with.
 
 use super::Agent;
-use crate::dirs;
 use crate::job::{JobId, Limits, Size};
 use crate::keeper::{Launch, Place};
 use crate::lifecycle::Rules;
-use crate::placement::Placement;
-use crate::spool::{Job, Spool};
+use crate::linux::dirs;
+use crate::linux::placement::Placement;
+use crate::store::spool::{Job, Spool};
 
 impl Agent {
     fn place(&self) -> Place {
@@ -28,7 +28,7 @@ impl Agent {
         &self,
         id: JobId,
         rules: Rules,
-    ) -> Option<(Launch, crate::keeper::Allowances)> {
+    ) -> Option<(Launch, crate::job::Allowances)> {
         let jobs = self.jobs.borrow();
         let live = jobs.get(&id)?;
         let (ticket, environment) = (&live.ticket, live.environment.as_deref()?.to_vec());
@@ -41,7 +41,7 @@ impl Agent {
         // What is reserved for the node is out of the reach of a job that asked for nothing, too.
         let is_unbounded = spec.limits.memory.is_none() && settings.reserved_memory > Size(0);
         default_limits = Limits {
-            memory: default_limits.memory.or(is_unbounded.then_some(settings.capacity.memory)),
+            memory: default_limits.memory.or(is_unbounded.then_some(settings.capacity.memory())),
             pids: spec.limits.pids.is_none().then_some(settings.job_pids),
             ..default_limits
         };

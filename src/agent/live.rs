@@ -6,12 +6,12 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Agent, deciding};
-use crate::clock;
 use crate::error::Result;
-use crate::history::{Ticket, Unfinished};
 use crate::job::{Event, EventKind, Exit, JobId, Moment, OsText, Phase, Record, Stop, plain};
 use crate::keeper::protocol::Request;
-use crate::spool::{Header, State};
+use crate::linux::clock;
+use crate::store::history::{Ticket, Unfinished};
+use crate::store::spool::{Header, State};
 
 /// Of a job with very many events, this many of the first and of the last are kept.
 const FIRST_EVENTS: usize = 16;

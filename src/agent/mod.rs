@@ -4,6 +4,7 @@
 //! at any point. Its tasks share one thread and one [`Agent`], and no borrow lasts across an await.
 
 mod access;
+pub mod api;
 mod attempt;
 mod control;
 mod deciding;
@@ -30,17 +31,17 @@ use std::rc::Rc;
 
 use tokio::sync::{Notify, broadcast};
 
-use crate::api::Fault;
-use crate::cgroup::Controller;
+use crate::agent::api::Fault;
 use crate::error::Error;
-use crate::history::History;
 use crate::job::{Event, Invalid, JobId, Outcome};
 use crate::lifecycle::Order;
-use crate::placement::Placement;
-use crate::placement::scope::Manager;
-use crate::policy::Scheduler;
-use crate::spool::AgentSpools;
-use crate::watch::Watcher;
+use crate::linux::cgroup::Controller;
+use crate::linux::placement::Placement;
+use crate::linux::placement::scope::Manager;
+use crate::queue::Scheduler;
+use crate::store::history::History;
+use crate::store::spool::AgentSpools;
+use crate::watcher::Watcher;
 
 use live::Live;
 pub use startup::{Options, run};
@@ -101,7 +102,7 @@ impl From<Invalid> for Denial {
 /// Returns a [`Denial`] with a formatted message.
 macro_rules! refuse {
     ($fault:ident, $($format:tt)+) => {
-        return Err($crate::agent::Denial($crate::api::Fault::$fault, format!($($format)+)))
+        return Err($crate::agent::Denial($crate::agent::api::Fault::$fault, format!($($format)+)))
     };
 }
 use refuse;

@@ -11,15 +11,15 @@ use nix::unistd::geteuid;
 use super::access::{Caller, Submitters};
 use super::live::Live;
 use super::{Agent, Answer, Denial, aside, refuse};
-use crate::api::{Fault, MAX_BATCH};
-use crate::clock;
-use crate::history::{Ticket, Unfinished, Write};
+use crate::agent::api::{Fault, MAX_BATCH};
 use crate::job::{
-    Event, EventKind, Invalid, JobId, JobSpec, OsText, Size, Submission, plain, set_variable,
+    Allowances, Event, EventKind, Invalid, JobId, JobSpec, OsText, Size, Submission, plain,
+    set_variable,
 };
-use crate::keeper::Allowances;
+use crate::linux::clock;
+use crate::linux::users::Account;
 use crate::policy;
-use crate::users::Account;
+use crate::store::history::{Ticket, Unfinished, Write};
 
 /// Of one job's arguments, variables and paths. `exec` takes no more on a usual system.
 const MAX_JOB: Size = Size::from_mib(2);
@@ -41,7 +41,7 @@ fn weight(spec: &JobSpec, environment: &[OsText]) -> u64 {
     let paths = [&spec.directory, &spec.input, &spec.output, &spec.error, &spec.log];
     let texts = spec.command.iter().chain(environment).chain(paths.into_iter().flatten());
     // In JSON, a byte that is not plain text takes up to eight.
-    let stored = |text: &OsText| crate::spool::line(text).len();
+    let stored = |text: &OsText| crate::store::spool::line(text).len();
     let attrs = spec.attrs.iter().map(|(name, text)| name.len() + text.len());
     texts.map(stored).chain(attrs).map(|bytes| (bytes + OVERHEAD) as u64).sum()
 }
@@ -229,12 +229,12 @@ impl Agent {
         spec.check()?;
         let refused = |error: crate::error::Error| Denial(Fault::Refused, error.0);
         self.placement.check_limits(&spec.limits, &self.controllers).map_err(refused)?;
-        let capacity = self.scheduler.borrow().settings().capacity;
-        if let Some(memory) = spec.limits.memory.filter(|memory| *memory > capacity.memory) {
+        let capacity = self.scheduler.borrow().settings().capacity.to_owned();
+        if let Some(memory) = spec.limits.memory.filter(|memory| *memory > capacity.memory()) {
             refuse!(
                 Refused,
                 "--memory {memory} is above this node's {} (MEMORY less RESERVED_MEMORY)",
-                capacity.memory
+                capacity.memory()
             );
         }
         if !batch.is_privileged {

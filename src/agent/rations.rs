@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use super::access::Caller;
 use super::{Agent, Answer, refuse};
-use crate::clock;
 use crate::job::{Deed, Holder, JobId, Moment, Phase, Span};
+use crate::linux::clock;
 
 /// Each attempt takes this many deeds before they count against its user.
 const FREE_DEEDS: u32 = 20;

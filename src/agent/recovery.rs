@@ -8,13 +8,14 @@ use super::Agent;
 use super::finishing::End;
 use super::live::Live;
 use super::queueing::for_policy;
-use crate::clock;
 use crate::error::{Error, Result};
-use crate::history::{Claim, Ticket, Unfinished};
 use crate::job::{EventKind, JobId, Phase, Span};
 use crate::lifecycle::Lifecycle;
-use crate::policy::{Adopted, Status};
-use crate::spool::{Job, Replay, Spool};
+use crate::linux::clock;
+use crate::policy::Status;
+use crate::queue::Adopted;
+use crate::store::history::{Claim, Ticket, Unfinished};
+use crate::store::spool::{Job, Replay, Spool};
 
 /// A job that the history has lost, as its spool has it. It can run on, but not start again.
 fn from_spool(job: &Job) -> Unfinished {

@@ -1,9 +1,9 @@
 //! `RESERVED_MEMORY`, as a limit on all jobs together.
 
 use super::Agent;
-use crate::dirs;
 use crate::error::{Context, Result};
 use crate::job::Size;
+use crate::linux::dirs;
 
 impl Agent {
     /// Call this whenever the configuration has been read.
@@ -17,7 +17,7 @@ impl Agent {
 
     async fn limit_slice(&self) -> Result<()> {
         let settings = self.scheduler.borrow().settings().clone();
-        let limit = (settings.reserved_memory > Size(0)).then_some(settings.capacity.memory);
+        let limit = (settings.reserved_memory > Size(0)).then_some(settings.capacity.memory());
         // The limit outlives the agent. Only one that an agent set is lifted, never an administrator's.
         let mark = dirs::runtime()?.join("slice-is-limited");
         match (&self.manager, limit) {

@@ -17,18 +17,19 @@ use tokio::task::{LocalSet, spawn_local};
 use super::server::Server;
 use super::stopping::{Signals, notify};
 use super::{Agent, deciding, logging};
-use crate::cgroup::Controller;
-use crate::config::Config;
 use crate::error::{Context, Result, fail};
-use crate::history::{Database, History};
+use crate::htcondor::config::Config;
 use crate::job::plain;
-use crate::placement::scope::Manager;
-use crate::placement::{Choice, Leaf, Placement};
-use crate::policy::{self, Policy, Scheduler};
-use crate::spool::AgentSpools;
-use crate::sys::descriptors;
-use crate::watch::Watcher;
-use crate::{dirs, node};
+use crate::linux::cgroup::Controller;
+use crate::linux::placement::scope::Manager;
+use crate::linux::placement::{Choice, Leaf, Placement};
+use crate::linux::sys::descriptors;
+use crate::linux::{dirs, sensors};
+use crate::policy::{self, Policy};
+use crate::queue::Scheduler;
+use crate::store::history::{Database, History};
+use crate::store::spool::AgentSpools;
+use crate::watcher::Watcher;
 
 pub struct Options {
     pub config: Option<PathBuf>,
@@ -38,7 +39,7 @@ pub struct Options {
 
 /// Reads the configuration, and gives with it what `policy check` finds.
 pub fn load_policy(named: Option<&Path>) -> Result<(Policy, Vec<String>)> {
-    let host = node::host()?;
+    let host = sensors::host()?;
     let config = Config::load(named, &host)?;
     let policy = Policy::compile(&config, &host)?;
     Ok((
@@ -109,7 +110,7 @@ pub fn run(options: Options) -> Result<()> {
     let (policy, findings) = load_policy(config.as_deref())?;
     let placement = Placement::choose(options.placement, options.cgroup_parent, true)?;
     // This forks, which only a process with one thread may.
-    let swept = crate::run::sweep();
+    let swept = crate::client::sweep();
     let mut log = logging::start()?;
     swept
         .err()
@@ -197,7 +198,7 @@ async fn serve(parts: Parts) -> Result<JobsRemain> {
     spawn_local(agent.clone().stop_empty_scopes());
     spawn_local(pet_watchdog());
     let server = Server::start(&agent, listener)?;
-    let capacity = agent.scheduler.borrow().settings().capacity;
+    let capacity = agent.scheduler.borrow().settings().capacity.to_owned();
     tracing::info!(
         "jobpen {} is ready on {}: {capacity}; placement {}; {} jobs taken over",
         env!("CARGO_PKG_VERSION"),

@@ -12,13 +12,13 @@ use super::control::stop_before_start;
 use super::live::Stage;
 use super::startup::load_policy;
 use super::{Agent, aside};
-use crate::clock;
 use crate::error::{Context, Result};
 use crate::job::{Cause, Moment, Signal, Span, plain};
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Order;
-use crate::placement::Placement;
-use crate::placement::scope::Bus;
+use crate::linux::clock;
+use crate::linux::placement::Placement;
+use crate::linux::placement::scope::Bus;
 
 const CAUGHT: [Signal; 7] = [
     Signal::CHLD,
@@ -37,14 +37,14 @@ pub struct Signals(Vec<(Signal, tokio::signal::unix::Signal)>);
 
 impl Signals {
     pub fn set() -> SigSet {
-        crate::sys::signals::set_of(CAUGHT)
+        crate::linux::sys::signals::set_of(CAUGHT)
     }
 
     pub fn catch() -> Result<Self> {
         // A file-size limit then fails a write, as a full disk does.
         Signal::from_number(libc::SIGXFSZ)
             .into_iter()
-            .for_each(|xfsz| crate::sys::signals::set_ignored(xfsz, true));
+            .for_each(|xfsz| crate::linux::sys::signals::set_ignored(xfsz, true));
         let catch = |caught: Signal| Ok((caught, signal(SignalKind::from_raw(caught.number()))?));
         CAUGHT
             .into_iter()

@@ -10,12 +10,11 @@ use tokio::io::unix::AsyncFd;
 
 use super::Agent;
 use super::live::Attempt;
-use crate::clock;
 use crate::job::JobId;
 use crate::keeper::protocol::Request;
-use crate::keeper::{self, LAST_EXITS};
-use crate::sys::{descriptors, process};
-use crate::watch::Watcher;
+use crate::linux::clock;
+use crate::linux::sys::{descriptors, process};
+use crate::watcher::{self, LAST_EXITS, Watcher};
 
 impl Agent {
     /// `None` where the kernel refuses a watcher.
@@ -51,7 +50,7 @@ impl Agent {
     fn pass_on(&self, watcher: &mut Watcher<JobId>, id: JobId, has_news: bool) {
         self.with_attempt(id, |attempt| {
             let state = attempt.state.as_ref()?;
-            let findings = keeper::findings(watcher, id, state, has_news, &mut attempt.drain_by)?;
+            let findings = watcher::findings(watcher, id, state, has_news, &mut attempt.drain_by)?;
             attempt.call(findings, None);
             Some(())
         });

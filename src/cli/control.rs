@@ -4,11 +4,10 @@ use std::process::ExitCode;
 
 use nix::unistd::geteuid;
 
-use super::OUR_FAILURE;
-use super::jobs::Jobs;
 use super::output::{note, say_json};
 use super::progress::Progress;
-use super::why;
+use super::{OUR_FAILURE, why};
+use crate::client::Jobs;
 use crate::error::{Context, Result, fail};
 use crate::job::{Deed, Holder, JobId, Phase, Record, Signal, plain};
 
@@ -67,7 +66,7 @@ impl Targets {
 }
 
 pub fn act(targets: Targets, deed: Deed) -> Result<ExitCode> {
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     let applies = |record: &Record| match deed {
         Deed::Suspend { .. } => (Phase::Starting..Phase::Vacating).contains(&record.phase),
         Deed::Signal(_) | Deed::Continue => record.phase != Phase::Pending,
@@ -128,7 +127,7 @@ fn conclude(
 }
 
 pub fn wait(targets: Targets) -> Result<ExitCode> {
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     let mut first_failure = None;
     let ids = targets.resolve(&mut jobs, |_| true)?;
     let mut progress = Progress::new(ids.iter().flatten().copied());

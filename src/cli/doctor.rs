@@ -8,16 +8,17 @@ use serde::Serialize;
 
 use super::options::PlacementOptions;
 use super::output::{self, Colour, say, say_json};
-use crate::api::{self, Client};
-use crate::cgroup::{Cgroup, Controller, Mount};
+use crate::agent::api;
+use crate::client::Client;
 use crate::error::{Context, Result, fail};
 use crate::job::{Exit, plain};
-use crate::kernel;
-use crate::placement::Placement;
-use crate::run::node_watcher;
-use crate::spool::Runs;
-use crate::sys::process;
-use crate::watch::Watcher;
+use crate::linux::cgroup::{Cgroup, Controller, Mount};
+use crate::linux::kernel;
+use crate::linux::placement::Placement;
+use crate::linux::sys::process;
+use crate::store::spool::Runs;
+use crate::watcher::Watcher;
+use crate::watcher::lookout::node as node_watcher;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,12 +6,12 @@ use std::sync::mpsc::{self, Sender};
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
-use super::jobs::Jobs;
 use super::output::{local_time, note, say, say_json};
-use crate::api::{self, CallError};
+use crate::agent::api;
+use crate::client::{CallError, Jobs};
 use crate::error::{Context, Result};
 use crate::job::{Event, JobId, Span, plain};
-use crate::spool::Runs;
+use crate::store::spool::Runs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             ))
         }
     };
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     match &args.job {
         Some(job) => jobs.resolve(job).and_then(|id| jobs.events(id, args.follow, print))?,
         None => of_all_jobs(jobs, args.follow, print)?,

@@ -10,13 +10,14 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::jobs::Jobs;
 use super::output::say;
 use super::snapshot::{Observed, Snapshot};
-use crate::api::Node;
-use crate::clock;
+use crate::agent::api::Node;
+use crate::cli::output::note;
+use crate::client::Jobs;
 use crate::error::{Context, Result};
 use crate::job::{Outcome, Phase, Record, Size, Span, plain};
+use crate::linux::clock;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let snapshot = Snapshot::take(&mut Jobs::open()?)?;
+    let snapshot = Snapshot::take(&mut Jobs::open(note)?)?;
     let mut metrics = Metrics::default();
     metrics.add_node(snapshot.node.as_ref());
     metrics.add_counts(&snapshot);

@@ -5,7 +5,6 @@ mod control;
 mod doctor;
 mod events;
 mod generate;
-mod jobs;
 mod metrics;
 mod node;
 mod options;
@@ -30,7 +29,7 @@ pub use self::why::{Why, notes};
 use crate::error::Result;
 use crate::job::{Deed, plain};
 use crate::keeper::nursery;
-use crate::run::node_watcher;
+use crate::watcher::lookout::node as node_watcher;
 
 /// How `run` and `wait` fail, as every lower status may be a job's own.
 pub const OUR_FAILURE: u8 = 125;

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::jobs::Jobs;
 use super::options::assignment;
 use super::output::{self, note, say, say_json};
 use super::progress;
-use crate::api::{self, Client, Node};
+use crate::agent::api::{self, Node};
+use crate::client::{Client, Jobs};
 use crate::error::Result;
 use crate::job::{Phase, plain};
 
@@ -116,7 +116,7 @@ pub fn drain(args: DrainArgs) -> Result<ExitCode> {
             .sum()
     };
     if args.wait || (!args.cancel && !args.no_wait && progress::is_attended()) {
-        node = progress::follow_drain(&mut Jobs::open()?)?;
+        node = progress::follow_drain(&mut Jobs::open(note)?)?;
     }
     if args.json {
         say_json(&node)?;

@@ -6,8 +6,9 @@ use crate::job::{
     CpuList, Cpus, Invalid, JobName, JobSpec, Ladder, Limits, OnMainExit, OnMemoryHigh, OsText,
     SignalTo, Size, Span, StopSignal, plain,
 };
-use crate::placement::Choice;
-use crate::{dirs, policy};
+use crate::linux::dirs;
+use crate::linux::placement::Choice;
+use crate::policy;
 
 const STOPPING: &str = "Stopping";
 const LIMITS: &str = "Limits";

@@ -10,7 +10,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::error::{Context, Result};
 use crate::job::Signal;
-use crate::sys::signals;
+use crate::linux::sys::signals;
 
 /// Prints a line. When the reader has gone, as `head` does, this ends the program quietly.
 pub fn say(text: impl Display) -> Result<()> {

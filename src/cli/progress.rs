@@ -9,13 +9,13 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use ratatui::crossterm::terminal::window_size;
 use unicode_width::UnicodeWidthStr;
 
-use super::jobs::Jobs;
 use super::output::{fit, note};
 use super::show::state;
-use crate::api::{CallError, Node};
-use crate::clock;
+use crate::agent::api::Node;
+use crate::client::{CallError, Jobs};
 use crate::error::{Error, Result, fail};
 use crate::job::{JobId, Moment, Phase, Record, Span, plain};
+use crate::linux::clock;
 
 /// What ends sooner than this shows nothing.
 const QUIET: Span = Span::from_millis(500);

@@ -12,8 +12,8 @@ use super::{OUR_FAILURE, why};
 use crate::error::{Context, Result};
 use crate::job::{Record, Signal, Span};
 use crate::lifecycle::Rules;
+use crate::linux::sys::signals;
 use crate::run::{Files, Options};
-use crate::sys::signals;
 
 #[derive(clap::Args)]
 pub struct Args {

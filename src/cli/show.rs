@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use jiff::tz::TimeZone;
 use nix::unistd::Pid;
 
-use super::jobs::Jobs;
 use super::output::{self, Colour, local_time, note, say, say_json, shorten};
 use super::why::Why;
-use crate::cgroup::Cgroup;
+use crate::client::Jobs;
 use crate::error::Result;
 use crate::job::{Limit, Phase, Record, Size, Span, plain, shell_words};
-use crate::{clock, procs};
+use crate::linux::cgroup::Cgroup;
+use crate::linux::{clock, procs};
 
 /// `show` counts the processes beyond these.
 const MAX_TREE_LINES: usize = 200;
@@ -65,7 +65,7 @@ fn cpu_time(record: &Record) -> Option<Span> {
 }
 
 pub fn list(args: ListArgs) -> Result<ExitCode> {
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     let records = jobs.list(args.all)?;
     jobs.check_complete().unwrap_or_else(note);
     if args.json {
@@ -94,7 +94,7 @@ pub fn list(args: ListArgs) -> Result<ExitCode> {
 }
 
 pub fn why(args: OneJob) -> Result<ExitCode> {
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     let id = jobs.resolve(&args.job)?;
     let (record, mut events) = (jobs.show(id)?, Vec::new());
     jobs.events(id, false, |event| {
@@ -107,7 +107,7 @@ pub fn why(args: OneJob) -> Result<ExitCode> {
 }
 
 pub fn show(args: OneJob) -> Result<ExitCode> {
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     let id = jobs.resolve(&args.job)?;
     let record = jobs.show(id)?;
     if args.json {

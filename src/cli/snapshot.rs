@@ -5,12 +5,13 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::jobs::Jobs;
-use crate::api::{CallError, Node};
-use crate::cgroup::{Cgroup, Pressure};
-use crate::clock;
+use crate::agent::api::Node;
+use crate::cli::output::note;
+use crate::client::{CallError, Jobs};
 use crate::error::Result;
 use crate::job::Record;
+use crate::linux::cgroup::{Cgroup, Pressure};
+use crate::linux::clock;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -42,7 +43,7 @@ impl Snapshot {
         match Self::take_once(jobs) {
             // Its successor answers, or else the keepers do.
             Err(error) if error == CallError::Gone.into() => {
-                *jobs = Jobs::open()?;
+                *jobs = Jobs::open(note)?;
                 Self::take_once(jobs)
             }
             taken => taken,

@@ -10,7 +10,8 @@ use nix::sys::stat::{Mode, umask};
 use super::options::JobOptions;
 use super::output::{note, say, say_json};
 use super::submit_file::CheckedFile;
-use crate::api::{self, CallError, Client};
+use crate::agent::api;
+use crate::client::{CallError, Client};
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, OsText, Submission, current_environment};
 

@@ -9,11 +9,11 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::output::{note, print};
-use crate::classad::Expr;
-use crate::config::Diagnostic;
 use crate::error::{Context, Error, Result};
+use crate::htcondor::classad::Expr;
+use crate::htcondor::config::Diagnostic;
+use crate::htcondor::submit::{Job, SubmitFile, Submitter};
 use crate::job::{OsText, Submission, current_environment, plain, shell_words};
-use crate::submit_file::{Job, SubmitFile, Submitter};
 
 /// `$(Cluster)` until the agent has given ids.
 const TRIAL_CLUSTER: u64 = 1;

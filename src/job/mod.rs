@@ -4,9 +4,11 @@ mod deed;
 mod environment;
 mod event;
 mod id;
+mod inherited;
 mod ladder;
 mod limits;
 mod record;
+mod resources;
 mod signal;
 mod size;
 mod spec;
@@ -17,12 +19,14 @@ pub use deed::Deed;
 pub use environment::{current_environment, set_variable, variable};
 pub use event::{Event, EventKind};
 pub use id::{JobId, JobName};
+pub use inherited::Allowances;
 pub use ladder::Ladder;
 pub use limits::{CpuList, Cpus, Limit, Limits};
 pub use record::{
     Cause, Coverage, Death, Exit, Findings, Holder, OomScope, OutOfMemory, Outcome, Phase, Process,
     Record, StartFailure, StartStep, Stop, StuckProcess, Usage,
 };
+pub use resources::Room;
 pub use signal::{Signal, StopSignal};
 pub use size::Size;
 pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, Owner, SignalTo, Submission, program_name};

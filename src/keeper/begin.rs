@@ -16,14 +16,14 @@ use super::peers::{PeerId, Peers};
 use super::pen::{Pen, Place};
 use super::spawning::Outfit;
 use super::{Keeper, Parting, private_tmp};
-use crate::cgroup::CgroupRef;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, Span};
 use crate::lifecycle::{Input, Lifecycle};
-use crate::spool::{self, Header, Job, MainId, Spool, State, VERSION, Writer};
-use crate::sys::descriptors;
-use crate::users::Identity;
-use crate::{clock, dirs};
+use crate::linux::cgroup::CgroupRef;
+use crate::linux::sys::descriptors;
+use crate::linux::users::Identity;
+use crate::linux::{clock, dirs};
+use crate::store::spool::{self, Header, Job, MainId, Spool, State, VERSION, Writer};
 
 /// All that it takes to start a job.
 #[derive(Debug, Clone, Serialize, Deserialize)]

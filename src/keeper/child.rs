@@ -13,16 +13,15 @@ use nix::sys::signal::SigSet;
 use nix::sys::socket::{MsgFlags, send};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, setsid};
-use serde::{Deserialize, Serialize};
 
 use super::exec::exec;
 use super::spawning::Outfit;
-use crate::cgroup::Cgroup;
 use crate::error::{Context, Result};
-use crate::job::{OsText, Signal, StartFailure, StartStep, plain};
-use crate::spool::{self, Job};
-use crate::sys::{descriptors, process, signals};
-use crate::users::Identity;
+use crate::job::{Allowances, OsText, Signal, StartFailure, StartStep, plain};
+use crate::linux::cgroup::Cgroup;
+use crate::linux::sys::{descriptors, process, signals};
+use crate::linux::users::Identity;
+use crate::store::spool::{self, Job};
 
 /// Sent once the child holds none of its keeper's descriptors. Any other word says so too.
 pub const WEANED: u8 = b'.';
@@ -49,14 +48,6 @@ const RESOURCES: [Resource; 16] = [
     Resource::RLIMIT_RTPRIO,
     Resource::RLIMIT_RTTIME,
 ];
-
-/// What an agent's job takes over from the process that submitted it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Allowances {
-    /// Soft and hard, in the order of `/proc/PID/limits`.
-    pub rlimits: Vec<(u64, u64)>,
-    pub nice: i32,
-}
 
 /// What `run`'s caller gave it, and `run` had to change for itself.
 #[derive(Debug, Clone)]

@@ -4,7 +4,7 @@ use super::protocol::Message;
 use super::{Keeper, private_tmp};
 use crate::job::{Coverage, Moment, Span};
 use crate::lifecycle::Input;
-use crate::{clock, dirs};
+use crate::linux::{clock, dirs};
 
 /// How long the last entry waits for the watcher's last findings.
 const WATCHER_PATIENCE: Span = Span::from_secs(2);

@@ -7,11 +7,11 @@ use nix::sys::signal::{Signal as Named, kill};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use super::Keeper;
-use crate::clock;
 use crate::error::{Context, Result, fail};
 use crate::job::{Cause, EventKind, Exit, Moment, OnMemoryHigh, Size, Span};
 use crate::lifecycle::Input;
-use crate::sys::{descriptors, process};
+use crate::linux::clock;
+use crate::linux::sys::{descriptors, process};
 
 const SHORTEST_CPU_CHECK: Span = Span::from_millis(10);
 

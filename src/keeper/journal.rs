@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use serde::Serialize;
 
-use crate::clock;
 use crate::job::{Event, EventKind, JobId, plain};
-use crate::spool::{self, State, VERSION, Writer};
+use crate::linux::clock;
+use crate::store::spool::{self, State, VERSION, Writer};
 
 /// How many events wait in memory for room on the disk.
 const MAX_UNWRITTEN: usize = 256;

@@ -7,10 +7,10 @@ use std::os::unix::net::UnixStream;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::protocol::{Call, Message, Request};
-use crate::dirs;
 use crate::error::{Context, Result};
 use crate::job::Span;
-use crate::spool::{self, Spool};
+use crate::linux::dirs;
+use crate::store::spool::{self, Spool};
 
 #[derive(Debug)]
 pub struct Link(BufReader<UnixStream>);

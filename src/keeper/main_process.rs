@@ -10,9 +10,9 @@ use nix::unistd::Pid;
 use super::child::{ABOUT_TO_EXEC, WEANED};
 use crate::error::{Context, Result};
 use crate::job::{Exit, Moment, Signal, Span, StartFailure};
-use crate::procs;
-use crate::spool::MainId;
-use crate::sys::process::PidFd;
+use crate::linux::procs;
+use crate::linux::sys::process::PidFd;
+use crate::store::spool::MainId;
 
 /// How long a replacement keeper waits to hear a status from whoever reaped the process.
 const WORD_FROM_REAPER: Span = Span::from_secs(2);

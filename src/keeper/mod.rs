@@ -20,7 +20,6 @@ pub mod protocol;
 mod requests;
 mod signalling;
 mod spawning;
-mod watching;
 
 use std::os::fd::AsFd;
 
@@ -28,17 +27,16 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signalfd::SignalFd;
 
-use crate::cgroup::Facts;
-use crate::clock;
 use crate::error::{Context, Result};
 use crate::job::{Cause, EventKind, Exit, Holder, JobId, Moment, Phase, Signal, Span};
 use crate::lifecycle::{Action, Input, Order, Refusal};
-use crate::procs;
-use crate::spool::{Header, Spool};
-use crate::sys::process;
+use crate::linux::cgroup::Facts;
+use crate::linux::sys::process;
+use crate::linux::{clock, procs};
+use crate::store::spool::{Header, Spool};
 
 pub use begin::{LET_GO_AFTER, Launch, Post, Resumption, release_streams, resume, start};
-pub use child::{Allowances, Inheritance, Manner};
+pub use child::{Inheritance, Manner};
 use ending::Ending;
 use gauges::Gauges;
 use journal::Journal;
@@ -48,7 +46,6 @@ use pen::Pen;
 pub use pen::Place;
 use requests::Waiter;
 use signalling::Signalling;
-pub use watching::{LAST_EXITS, findings};
 
 /// The kernel holds back notifications that follow one another within about 15 ms, so after a
 /// write of our own we look for ourselves: this often, for this long.
@@ -60,7 +57,7 @@ pub const PROCESS_NAME: &std::ffi::CStr = c"jobpen-keeper";
 /// How a keeper's job ended.
 pub struct Parting {
     pub header: Header,
-    pub state: crate::spool::State,
+    pub state: crate::store::spool::State,
     /// Whether whoever started the keeper was still there to hear of it.
     pub is_attended: bool,
 }

@@ -18,12 +18,12 @@ use nix::unistd::{alarm, chdir, dup2_stdin, getpid, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::Message;
-use super::{Allowances, Launch, Manner, PROCESS_NAME, Post, Resumption};
+use super::{Launch, Manner, PROCESS_NAME, Post, Resumption};
 use crate::error::{Context, Result};
-use crate::job::{OsText, Signal, plain};
-use crate::spool::{self, Spool};
-use crate::sys::{descriptors, process, signals};
-use crate::users::Identity;
+use crate::job::{Allowances, OsText, Signal, plain};
+use crate::linux::sys::{descriptors, process, signals};
+use crate::linux::users::Identity;
+use crate::store::spool::{self, Spool};
 
 /// The `argv[0]` that makes this program a nursery. Its keepers show it in `ps`.
 pub const ARGV0: &str = "jobpen-keeper";

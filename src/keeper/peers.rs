@@ -10,7 +10,7 @@ use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
 use nix::unistd::geteuid;
 
 use super::protocol::{Call, Message};
-use crate::spool;
+use crate::store::spool;
 
 const MAX_PEERS: usize = 256;
 /// A peer with this much of entries waiting gets only the last of those that follow; the spool has

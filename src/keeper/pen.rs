@@ -7,11 +7,11 @@ use nix::errno::Errno;
 use nix::unistd::getpid;
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::{Cgroup, Controller, Events, Mount, settings};
-use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, Limit, Limits, OsText, plain};
-use crate::spool::Header;
+use crate::linux::cgroup::{Cgroup, Controller, Events, Mount, settings};
+use crate::linux::dirs;
+use crate::store::spool::Header;
 
 /// How many cgroups a job may make beneath its own.
 const MAX_DESCENDANTS: &str = "64";

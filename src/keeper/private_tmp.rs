@@ -12,11 +12,11 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renamea
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, fchown, geteuid, mkdir, unlinkat};
 
-use crate::dirs;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, plain};
-use crate::spool::PrivateTmp;
-use crate::users::Identity;
+use crate::linux::dirs;
+use crate::linux::users::Identity;
+use crate::store::spool::PrivateTmp;
 
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 /// Anything deeper is moved to the top first, so that depth costs no stack and no descriptors.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Cause, Coverage, Deed, EventKind, Exit, Findings, Holder, Signal};
 use crate::lifecycle::Order;
-use crate::spool::{Entry, Header};
+use crate::store::spool::{Entry, Header};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -4,10 +4,10 @@ use super::Keeper;
 use super::main_process::MainProcess;
 use super::peers::{News, PeerId};
 use super::protocol::{Call, Message, Request};
-use crate::clock;
 use crate::error::{Error, Result, fail};
 use crate::job::{Cause, Coverage, EventKind, Findings, Moment, Phase, Span};
 use crate::lifecycle::{Input, Order, Refusal};
+use crate::linux::clock;
 
 /// How long `suspend` and `continue` wait for the kernel.
 const FREEZER_PATIENCE: Span = Span::from_secs(5);

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use super::Keeper;
-use crate::clock;
 use crate::error::Result;
 use crate::job::{EventKind, Moment, Signal, SignalTo, Span};
 use crate::lifecycle::Input;
+use crate::linux::clock;
 
 /// How long a signal waits for a job to hold still. A task that waits on storage may never.
 const FREEZE_PATIENCE: Span = Span::from_secs(2);

@@ -10,13 +10,13 @@ use super::Keeper;
 use super::child::{Child, Manner};
 use super::main_process::MainProcess;
 use super::pen::Pen;
-use crate::clock;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{OsText, StartFailure, StartStep, set_variable};
 use crate::lifecycle::{Input, Lifecycle};
-use crate::spool::MainId;
-use crate::sys::process;
-use crate::users::Identity;
+use crate::linux::clock;
+use crate::linux::sys::process;
+use crate::linux::users::Identity;
+use crate::store::spool::MainId;
 
 /// What the first process needs, besides the job.
 pub struct Outfit {

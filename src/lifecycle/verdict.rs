@@ -1,9 +1,8 @@
 //! How a job ended: its outcome, one sentence, and an exit status.
 
-use super::Lifecycle;
-use super::Rules;
 use super::state::Main;
 use super::transitions::KILL_ON_MAIN_EXIT;
+use super::{Lifecycle, Rules};
 use crate::job::{Cause, Exit, Moment, Outcome, Phase, Record, Signal, StartStep};
 
 impl Lifecycle {

@@ -3,7 +3,7 @@
 use std::ops::BitOr;
 use std::sync::LazyLock;
 
-use crate::classad::{Expr, Kind, Name, NameMap};
+use crate::htcondor::classad::{Expr, Kind, Name, NameMap};
 
 /// A set of things that change without an event, and so must be polled.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,14 +22,14 @@ impl Needs {
     pub const JOB_CPU: Self = Self(32);
     pub const ALL: Self = Self(127);
     /// The load, and since when each slot's has been high.
-    pub(super) const CPU_BUSY: Self = Self(64 | Self::LOAD.0);
+    pub const CPU_BUSY: Self = Self(64 | Self::LOAD.0);
 
     pub fn has(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
 
     /// What `expr` itself reads, leaving out the names that `is_defined` elsewhere.
-    pub(super) fn of(expr: &Expr, is_defined: impl Fn(&Name) -> bool) -> Self {
+    pub fn of(expr: &Expr, is_defined: impl Fn(&Name) -> bool) -> Self {
         let mut needs = Self::NOTHING;
         expr.walk(&mut |node| {
             let more = match node.kind() {

@@ -1,8 +1,5 @@
 //! What a driver tells the scheduler.
 
-use std::fmt;
-use std::ops::{Add, Sub};
-
 use crate::job::{Cause, Holder, JobId, Moment, Phase, Size, Span};
 use crate::lifecycle::Lifecycle;
 
@@ -18,20 +15,20 @@ pub struct Now {
 impl Now {
     /// The Unix time of an earlier moment, such that `time()` minus it is the true duration even
     /// if the wall clock was set in between.
-    pub(super) fn unix_of(self, earlier: Moment) -> i64 {
+    pub fn unix_of(self, earlier: Moment) -> i64 {
         self.unix - whole_seconds(self.moment - earlier)
     }
 
-    pub(super) fn local(self) -> i64 {
+    pub fn local(self) -> i64 {
         self.unix + i64::from(self.utc_offset)
     }
 
-    pub(super) fn ago(self, span: Span) -> Moment {
+    pub fn ago(self, span: Span) -> Moment {
         Moment(self.moment.0.saturating_sub(span.micros()))
     }
 }
 
-pub(super) fn whole_seconds(span: Span) -> i64 {
+pub fn whole_seconds(span: Span) -> i64 {
     (span.micros() / 1_000_000).cast_signed()
 }
 
@@ -87,60 +84,11 @@ impl Status {
         }
     }
 
-    pub(super) fn is_held(&self) -> bool {
+    pub fn is_held(&self) -> bool {
         self.held_by_policy || self.held_by_others
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
+    pub fn is_stopping(&self) -> bool {
         self.phase > Phase::Retiring
-    }
-}
-
-/// Processors and memory, as admission counts them. Subtraction stops at zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Room {
-    pub millicpus: u64,
-    pub memory: Size,
-}
-
-impl Room {
-    pub fn cpus(self) -> f64 {
-        self.millicpus as f64 / 1e3
-    }
-
-    pub(super) fn holds(self, other: Self) -> bool {
-        self.millicpus >= other.millicpus && self.memory >= other.memory
-    }
-}
-
-impl Add for Room {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            millicpus: self.millicpus.saturating_add(other.millicpus),
-            memory: Size(self.memory.0.saturating_add(other.memory.0)),
-        }
-    }
-}
-
-impl Sub for Room {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            millicpus: self.millicpus.saturating_sub(other.millicpus),
-            memory: Size(self.memory.0.saturating_sub(other.memory.0)),
-        }
-    }
-}
-
-impl fmt::Display for Room {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} CPU{}", self.cpus(), if self.millicpus == 1000 { "" } else { "s" })?;
-        match self.memory {
-            Size(0) => Ok(()),
-            memory => write!(f, " and {memory} of memory"),
-        }
     }
 }

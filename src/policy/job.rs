@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Needs;
 use super::attributes::JobAttribute;
-use super::{Needs, Room};
-use crate::classad::{Ad, Expr, Name};
-use crate::config::quoted;
-use crate::job::{Invalid, JobId, JobSpec, Owner, plain};
+use crate::htcondor::classad::{Ad, Expr, Name};
+use crate::htcondor::config::quoted;
+use crate::job::{Invalid, JobId, JobSpec, Owner, Room, plain};
 
 #[derive(Debug, Clone)]
 pub struct Job {
@@ -14,12 +14,12 @@ pub struct Job {
     pub id: JobId,
     /// Counts from 1.
     pub attempt: u32,
-    pub(super) spec: Arc<JobSpec>,
-    pub(super) owner: Owner,
+    pub spec: Arc<JobSpec>,
+    pub owner: Owner,
     /// Unix time.
-    pub(super) submitted: i64,
-    pub(super) attributes: Ad,
-    pub(super) needs: Needs,
+    pub submitted: i64,
+    pub attributes: Ad,
+    pub needs: Needs,
 }
 
 impl Job {
@@ -58,7 +58,7 @@ impl Job {
         Ok(Self { id, attempt: 1, spec, owner, submitted, attributes, needs })
     }
 
-    pub(super) fn request(&self) -> Room {
+    pub fn request(&self) -> Room {
         Room {
             millicpus: self.spec.cpus_requested().thousandths(),
             memory: self.spec.memory_requested().unwrap_or_default(),

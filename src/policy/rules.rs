@@ -6,8 +6,8 @@ use super::attributes::MachineAttribute;
 use super::job::parse_attribute;
 use super::settings::{Fault, KnobReader};
 use super::{Needs, Settings};
-use crate::classad::{Expr, Found, Kind, Name, NameMap, Scope, Value};
-use crate::config::{Config, Diagnostic, Expansion, Host, quoted};
+use crate::htcondor::classad::{Expr, Found, Kind, Name, NameMap, Scope, Value};
+use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
 use crate::job::Invalid;
 
 macro_rules! knobs {
@@ -100,9 +100,9 @@ impl Rule {
 #[derive(Debug, Clone)]
 pub struct Policy {
     pub settings: Settings,
-    pub(super) host: Host,
+    pub host: Host,
     /// The knobs that are set, and `STARTD_ATTRS`.
-    pub(super) rules: Vec<Arc<Rule>>,
+    pub rules: Vec<Arc<Rule>>,
 }
 
 impl Policy {
@@ -143,7 +143,7 @@ impl Policy {
     }
 }
 
-pub(super) enum Entry {
+pub enum Entry {
     Rule(Arc<Rule>),
     /// A knob that is not set. It is here so that no job can supply it.
     Default(Knob),
@@ -170,7 +170,7 @@ impl Rulebook {
         book
     }
 
-    pub(super) fn entry(&self, name: &Name) -> Option<&Entry> {
+    pub fn entry(&self, name: &Name) -> Option<&Entry> {
         self.entries.get(name)
     }
 
@@ -182,16 +182,16 @@ impl Rulebook {
     }
 
     /// `None` if the knob is not set.
-    pub(super) fn knob(&self, knob: Knob) -> Option<&Rule> {
+    pub fn knob(&self, knob: Knob) -> Option<&Rule> {
         self.knobs[knob as usize].as_deref()
     }
 
-    pub(super) fn all_names(&self) -> impl Iterator<Item = &Name> {
+    pub fn all_names(&self) -> impl Iterator<Item = &Name> {
         self.entries.keys()
     }
 
     /// The expressions of `knobs`, and of every rule that they lead to.
-    pub(super) fn reachable(&self, knobs: &[Knob]) -> Vec<&Rule> {
+    pub fn reachable(&self, knobs: &[Knob]) -> Vec<&Rule> {
         let mut found: Vec<&Rule> = knobs.iter().filter_map(|knob| self.knob(*knob)).collect();
         let mut seen: NameMap<()> = found.iter().map(|rule| (rule.name.clone(), ())).collect();
         let mut next = 0;
@@ -208,12 +208,12 @@ impl Rulebook {
         found
     }
 
-    pub(super) fn needs<'a>(&self, rules: impl IntoIterator<Item = &'a Rule>) -> Needs {
+    pub fn needs<'a>(&self, rules: impl IntoIterator<Item = &'a Rule>) -> Needs {
         let of = |rule: &Rule| Needs::of(&rule.expr, |name| self.rule(name).is_some());
         rules.into_iter().map(of).fold(Needs::NOTHING, |all, more| all | more)
     }
 
-    pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.all_names().filter_map(|name| self.rule(name)).map(|rule| &**rule)
     }
 }

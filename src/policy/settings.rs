@@ -3,10 +3,9 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::Room;
-use crate::classad::{Expr, Value};
-use crate::config::{Config, Diagnostic, Expansion, Host, quoted};
-use crate::job::{Limits, Size, Span, StopSignal};
+use crate::htcondor::classad::{Expr, Value};
+use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
+use crate::job::{Limits, Room, Size, Span, StopSignal};
 use crate::lifecycle::Rules;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -55,7 +54,7 @@ impl Settings {
         "JOBPEN_JOB_PIDS",
     ];
 
-    pub(super) fn read(reader: &mut KnobReader, host: &Host) -> Self {
+    pub fn read(reader: &mut KnobReader, host: &Host) -> Self {
         let memory = reader.size("MEMORY", Size::from_mib(1)..=Size::MAX);
         let memory = memory.unwrap_or(Size::from_mib(host.memory.0 >> 20));
         let spare = Size(memory.0.saturating_sub(1 << 20));
@@ -123,7 +122,7 @@ pub struct Fault {
 }
 
 /// Reads knobs, and goes on after a bad one so that `policy check` can list them all.
-pub(super) struct KnobReader<'a> {
+pub struct KnobReader<'a> {
     pub config: &'a Config,
     pub now: i64,
     pub faults: Vec<Fault>,

@@ -5,9 +5,9 @@ use std::cell::Cell;
 use super::attributes::{JobAttribute, MachineAttribute};
 use super::facts::whole_seconds;
 use super::rules::{Entry, Rulebook};
-use super::{Job, JobReadings, Now, Policy, Readings, Room};
-use crate::classad::{Context, Found, Name, Scope, Value};
-use crate::job::{JobId, Moment, Size, Span};
+use super::{Job, JobReadings, Now, Policy, Readings};
+use crate::htcondor::classad::{Context, Found, Name, Scope, Value};
+use crate::job::{JobId, Moment, Room, Size, Span};
 
 /// What all slots share.
 pub struct Node {
@@ -173,7 +173,7 @@ impl MachineAd<'_> {
         match attribute {
             Machine => host.name.as_str().into(),
             OpSys => "LINUX".into(),
-            Arch => crate::config::architecture().into(),
+            Arch => crate::htcondor::config::architecture().into(),
             TotalCpus => cpus(capacity),
             TotalMemory => mib(capacity.memory),
             DetectedCpus => i64::from(host.cpus).into(),

@@ -10,8 +10,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::error::{Context, Result, fail};
 use crate::job::{Event, Record, plain};
-use crate::spool::{self, Spool};
-use crate::sys::descriptors;
+use crate::linux::sys::descriptors;
+use crate::store::spool::{self, Spool};
 
 /// The front and its keepers share its positions, so each knows how much the others wrote.
 struct Target {

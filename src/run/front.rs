@@ -8,18 +8,18 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{Signal as Named, kill};
 use nix::unistd::Pid;
 
-use super::lookout::Lookout;
 use super::terminal::{Meaning, Signals};
-use super::{Shared, complain, record_of};
+use super::{Shared, complain};
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{Cause, EventKind, Exit, Holder, Moment, Phase, Record, Signal, Span};
 use crate::keeper::link::Link;
 use crate::keeper::protocol::{Message, Request};
 use crate::keeper::{self, Post, Resumption};
 use crate::lifecycle::Order;
-use crate::spool::{Entry, Header, State};
-use crate::sys::process;
-use crate::{clock, procs};
+use crate::linux::sys::process;
+use crate::linux::{clock, procs};
+use crate::store::spool::{Entry, Header, State};
+use crate::watcher::lookout::Lookout;
 
 /// How long the main process has to stop by itself, so that an editor can restore the screen.
 const TIME_TO_STOP: Span = Span::from_millis(200);
@@ -75,7 +75,7 @@ impl<'a> Front<'a> {
         }
         let Some(header) = &self.header else { fail!("the keeper never described the job") };
         let record = match self.shared.files.wants_report() {
-            true => record_of(header, &self.state),
+            true => header.record_with_owner(&self.state),
             false => header.record(&self.state),
         };
         self.lookout.leave();

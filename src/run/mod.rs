@@ -2,8 +2,6 @@
 
 mod files;
 mod front;
-mod kept;
-mod lookout;
 mod terminal;
 
 use std::collections::BTreeSet;
@@ -14,25 +12,24 @@ use std::path::PathBuf;
 use nix::sys::prctl;
 use nix::unistd::{Pid, geteuid, setpgid, setsid};
 
-use crate::cgroup::settings;
 use crate::error::{Context, Result, fail};
 use crate::job::{
     JobSpec, Ladder, Owner, Record, Signal, Span, StopSignal, current_environment, plain,
 };
 use crate::keeper::{self, Launch, Manner, Parting, Place, Post};
 use crate::lifecycle::Rules;
-use crate::placement::scope::{self, Bus};
-use crate::placement::{Choice, Leaf, Placement, ScopePlan};
-use crate::spool::{Job, Runs, Spool, Writer};
-use crate::sys::process;
-use crate::users::Account;
-use crate::{clock, dirs};
+use crate::linux::cgroup::settings;
+use crate::linux::placement::scope::{self, Bus};
+use crate::linux::placement::{Choice, Leaf, Placement, ScopePlan};
+use crate::linux::sys::process;
+use crate::linux::users::Account;
+use crate::linux::{clock, dirs};
+use crate::store::spool::{Job, Runs, Spool, Writer};
 
+use crate::client::sweep;
+use crate::watcher::lookout::Lookout;
 pub use files::Files;
 use front::Front;
-pub use kept::{Kept, sweep};
-use lookout::Lookout;
-pub use lookout::node as node_watcher;
 use terminal::Signals;
 
 pub struct Options {
@@ -133,7 +130,8 @@ fn launch_and_attend(
     shared: &mut Shared,
 ) -> Result<Record> {
     prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
-    let request = bus.map(|bus| (bus, ScopePlan::new(&launch.job)));
+    let request =
+        bus.map(|bus| (bus, ScopePlan::new(launch.job.id, &launch.job.spec, &launch.job.rules)));
     let (ours, mut theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
     let mut ours = Some(ours);
     let inheritance = signals.inheritance();
@@ -186,7 +184,8 @@ impl Shared {
         match kept {
             Ok(Some(parting)) if !parting.is_attended => {
                 complain(
-                    self.files.rewrite(&self.spool, &record_of(&parting.header, &parting.state)),
+                    self.files
+                        .rewrite(&self.spool, &parting.header.record_with_owner(&parting.state)),
                 );
                 complain(self.leaf.as_ref().map_or(Ok(()), Leaf::leave));
                 0
@@ -198,13 +197,4 @@ impl Shared {
             }
         }
     }
-}
-
-/// The record of a job of `run`, with the owner's name that its spool leaves out.
-fn record_of(header: &crate::spool::Header, state: &crate::spool::State) -> Record {
-    let mut record = header.record(state);
-    if record.owner.is_empty() {
-        record.owner = crate::users::name_of(record.uid);
-    }
-    record
 }

@@ -10,7 +10,7 @@ use nix::unistd::getpgrp;
 use crate::error::{Context, Result, fail};
 use crate::job::Signal;
 use crate::keeper::Inheritance;
-use crate::sys::signals;
+use crate::linux::sys::signals;
 
 const STOPPING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
 

@@ -15,11 +15,11 @@ use tokio::time::timeout;
 
 use super::{Seat, Share};
 use crate::agent::access::Caller;
+use crate::agent::api::{Fault, INTERFACE, MAX_MESSAGE};
 use crate::agent::{Agent, Answer, Denial, refuse};
-use crate::api::{Fault, INTERFACE, MAX_MESSAGE};
-use crate::clock;
 use crate::job::{Moment, Span, plain};
-use crate::sys::descriptors;
+use crate::linux::clock;
+use crate::linux::sys::descriptors;
 
 /// From a message's first byte to its last, and for a reply to be taken.
 const PATIENCE: Span = Span::from_secs(10);
@@ -48,7 +48,7 @@ impl From<Denial> for Stop {
 }
 
 fn frame(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = crate::spool::line(value);
+    let mut bytes = crate::store::spool::line(value);
     bytes.pop();
     bytes.push(0);
     bytes

@@ -6,9 +6,9 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::connection::{Call, Connection, Stop, brief};
 use crate::agent::Denial;
-use crate::api::{self, DESCRIPTION, Fault, INTERFACE};
-use crate::clock;
+use crate::agent::api::{self, DESCRIPTION, Fault, INTERFACE};
 use crate::job::{Deed, Event, EventKind, JobId, JobSpec, OsText, Record, Span, Submission};
+use crate::linux::clock;
 
 const SERVICE: &str = "org.varlink.service";
 const SERVICE_DESCRIPTION: &str = "interface org.varlink.service

@@ -15,10 +15,10 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::Agent;
 use super::access::Caller;
-use crate::clock;
 use crate::error::{Context, Result};
 use crate::job::{Moment, Span};
-use crate::sys::descriptors;
+use crate::linux::clock;
+use crate::linux::sys::descriptors;
 use connection::Connection;
 
 /// A connection that has been silent for this long makes way when its user has no more.

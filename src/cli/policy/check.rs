@@ -4,14 +4,14 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::{Common, print, print_json};
-use crate::config::{Config, Diagnostic};
 use crate::error::Result;
+use crate::htcondor::config::{Config, Diagnostic};
 use crate::job::{plain, shell_words};
-use crate::node;
+use crate::linux::sensors;
 use crate::policy::{Finding, Severity, check};
 
 pub fn run(common: &Common) -> Result<ExitCode> {
-    let host = node::host()?;
+    let host = sensors::host()?;
     let (findings, files) = match Config::load(common.config.as_deref(), &host) {
         Ok(config) => (check(&config, &host), config.files().to_vec()),
         Err(unreadable @ Diagnostic { place: None, .. }) => return Err(unreadable.into()),

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Common, print, print_json};
-use crate::classad::{Ad, Context, Expr, Name, Side};
 use crate::cli::output::note;
-use crate::config::{Config, Expansion, closest, quoted};
 use crate::error::{Error, Result};
+use crate::htcondor::classad::{Ad, Context, Expr, Name, Side};
+use crate::htcondor::config::{Config, Expansion, closest, quoted};
 use crate::job::plain;
-use crate::node;
-use crate::policy::{Explainer, Knob, Part, Policy, Rule, Rulebook, assignment, brief, knob_names};
+use crate::linux::sensors;
+use crate::policy::{Explainer, Knob, Part, Policy, Rule, Rulebook, brief, knob_names};
+use crate::queue::simulate::assignment;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -35,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(common: &Common, args: Args) -> Result<()> {
-    let host = node::host()?;
+    let host = sensors::host()?;
     let config = Config::load(common.config.as_deref(), &host)?;
     let policy = Policy::compile(&config, &host)?;
     let (mut machine, mut job) = (Vec::new(), Ad::default());

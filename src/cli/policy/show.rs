@@ -1,8 +1,8 @@
 use super::{Common, print, print_json};
-use crate::config::Config;
 use crate::error::Result;
+use crate::htcondor::config::Config;
 use crate::job::plain;
-use crate::node;
+use crate::linux::sensors;
 use crate::policy::{Knob, Policy, knob_names};
 
 #[derive(clap::Args)]
@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub fn run(common: &Common, args: &Args) -> Result<()> {
-    let host = node::host()?;
+    let host = sensors::host()?;
     let config = Config::load(common.config.as_deref(), &host)?;
     // What is wrong with one knob must not hide the others, nor that knob's own text.
     let (policy, _) = Policy::compile_what_is_good(&config, &host);

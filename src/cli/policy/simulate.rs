@@ -6,11 +6,12 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Common, print, print_json};
-use crate::config::{Config, Host, Source};
 use crate::error::{Context, Result};
+use crate::htcondor::config::{Config, Host, Source};
 use crate::job::{Span, plain};
-use crate::node;
-use crate::policy::{Line, Policy, Scenario, simulate};
+use crate::linux::sensors;
+use crate::policy::Policy;
+use crate::queue::simulate::{Line, Scenario, simulate};
 
 const FORMAT: &str = "A scenario has one step a line, with its time from the start:
 
@@ -67,7 +68,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
         cpus: scenario.node.cpus,
         memory: scenario.node.memory,
         now: start.context(|| "cannot use the scenario's clock")?.as_second(),
-        ..node::host()?
+        ..sensors::host()?
     };
     let policy = Policy::compile(&Config::load(common.config.as_deref(), &host)?, &host)?;
     let began = Instant::now();

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use glob::{MatchOptions, Pattern};
 use nix::unistd::{AccessFlags, access};
 
-use crate::config::{Diagnostic, Source};
 use crate::error::{Context, Error, Result, fail};
-use crate::submit_file::{Need, Surroundings, Use, Wanted};
+use crate::htcondor::config::{Diagnostic, Source};
+use crate::htcondor::submit::{Need, Surroundings, Use, Wanted};
 
 /// How many paths one pattern may fit, at any of its levels.
 const MAX_MATCHES: usize = 1_000_000;

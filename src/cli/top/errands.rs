@@ -12,9 +12,9 @@ use nix::unistd::Pid;
 
 use super::News;
 use crate::cli::snapshot::Snapshot;
-use crate::clock;
 use crate::error::{Context, Error, Result};
 use crate::job::{Deed, JobId, Moment, Span};
+use crate::linux::clock;
 
 pub struct Report<T> {
     pub result: Result<T>,
@@ -136,7 +136,8 @@ impl Drop for Errands {
     /// Deeds under way are left to finish; a look has nobody to report to.
     fn drop(&mut self) {
         let is_our_child = |pid: &Pid| {
-            crate::procs::stat(*pid).is_some_and(|stat| stat.ppid as u32 == std::process::id())
+            crate::linux::procs::stat(*pid)
+                .is_some_and(|stat| stat.ppid as u32 == std::process::id())
         };
         if let Some(pid) = self.look.take().and_then(|look| look.pid).filter(is_our_child) {
             // It may have ended just now.

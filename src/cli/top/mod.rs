@@ -15,13 +15,14 @@ use ratatui::crossterm::event::Event;
 use self::errands::{Errands, Report};
 use self::model::{Model, Wish};
 use self::terminal::Screen;
-use super::jobs::Jobs;
 use super::output::say_json;
 use super::snapshot::Snapshot;
-use crate::clock;
+use crate::cli::output::note;
+use crate::client::Jobs;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{Deed, JobId, Signal, Span};
-use crate::sys::signals;
+use crate::linux::clock;
+use crate::linux::sys::signals;
 
 const SHORTEST_INTERVAL: Span = Span::from_millis(100);
 /// CPU use takes two looks, so the second comes early.
@@ -76,7 +77,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn print_snapshot(keep: Option<JobId>) -> Result<()> {
-    let mut jobs = Jobs::open()?;
+    let mut jobs = Jobs::open(note)?;
     let mut snapshot = Snapshot::take(&mut jobs)?;
     if let Some(id) = keep.filter(|id| snapshot.count(|job| job.id == *id) == 0) {
         // The screen says so if the job cannot be found.

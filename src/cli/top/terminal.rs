@@ -15,7 +15,7 @@ use ratatui::{Frame, Terminal};
 use super::News;
 use crate::error::{Context, Result};
 use crate::job::Signal;
-use crate::sys::signals;
+use crate::linux::sys::signals;
 
 const CANNOT_DRAW: fn() -> &'static str = || "cannot use the terminal";
 

@@ -8,12 +8,12 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Wrap};
 use unicode_width::UnicodeWidthStr;
 
 use super::model::{Message, Model, Order};
-use crate::cgroup::Pressure;
 use crate::cli::output::{Colour, fit};
 use crate::cli::progress::{countdown, time_left};
 use crate::cli::show::state;
 use crate::cli::snapshot::{Observed, Snapshot};
 use crate::job::{Phase, Record, Span, plain, shell_words};
+use crate::linux::cgroup::Pressure;
 
 /// A look that takes longer than this is mentioned.
 const SLOW: Span = Span::from_secs(3);

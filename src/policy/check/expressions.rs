@@ -2,8 +2,8 @@
 
 use super::Finding;
 use super::variables::MOMENTS;
-use crate::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value};
-use crate::config::{Config, closest};
+use crate::htcondor::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value};
+use crate::htcondor::config::{Config, closest};
 use crate::job::plain;
 use crate::policy::attributes::{JobAttribute, MachineAttribute, known_names};
 use crate::policy::explain::{brief, is_constant};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Finding;
-use crate::config::{Config, closest};
+use crate::htcondor::config::{Config, closest};
 use crate::policy::attributes::known_names;
 use crate::policy::rules::Knob;
 use crate::policy::settings::is_separator;

@@ -10,8 +10,8 @@ use std::fmt;
 
 use super::rules::{Knob, Rulebook};
 use super::{Policy, explain};
-use crate::classad::{BinaryOp, Expr, Kind};
-use crate::config::{Config, Diagnostic, Host, Place};
+use crate::htcondor::classad::{BinaryOp, Expr, Kind};
+use crate::htcondor::config::{Config, Diagnostic, Host, Place};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 
 use super::variables::{Variable, variables};
 use super::{Finding, place_of};
-use crate::classad::{Context, Found, Name, NameMap, Scope, Side, Value};
-use crate::config::Config;
+use crate::htcondor::classad::{Context, Found, Name, NameMap, Scope, Side, Value};
+use crate::htcondor::config::Config;
 use crate::policy::Policy;
 use crate::policy::explain::Explainer;
 use crate::policy::rules::{Knob, Rulebook};

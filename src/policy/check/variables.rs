@@ -1,7 +1,7 @@
 //! The attributes that a policy reads, each with the values that are worth trying.
 
 use super::expressions::WORDS;
-use crate::classad::{Expr, Kind, Name, NameMap, Side, Value};
+use crate::htcondor::classad::{Expr, Kind, Name, NameMap, Side, Value};
 use crate::policy::attributes::{JobAttribute, MachineAttribute};
 use crate::policy::explain::is_constant;
 use crate::policy::rules::{Entry, Rule, Rulebook};

@@ -7,9 +7,9 @@ use std::cell::Cell;
 pub use tree::Part;
 
 use super::rules::{Rule, Rulebook};
-use crate::classad::limits::MAX_TARGET_STEPS;
-use crate::classad::{BinaryOp, Context, Expr, Found, Kind, Name, Side, UnaryOp, Value};
-use crate::config::MacroUse;
+use crate::htcondor::classad::limits::MAX_TARGET_STEPS;
+use crate::htcondor::classad::{BinaryOp, Context, Expr, Found, Kind, Name, Side, UnaryOp, Value};
+use crate::htcondor::config::MacroUse;
 use crate::job::plain;
 
 const MAX_REASON_CHARS: usize = 600;

@@ -1,8 +1,8 @@
 //! A whole expression, with the value of each part.
 
 use super::{Explainer, enclosing, is_constant, shorten};
-use crate::classad::{Expr, Value};
-use crate::config::MacroUse;
+use crate::htcondor::classad::{Expr, Value};
+use crate::htcondor::config::MacroUse;
 
 const MAX_PARTS: usize = 2_000;
 const MAX_LEVELS: usize = 100;

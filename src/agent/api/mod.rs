@@ -1,0 +1,107 @@
+//! The agent's Varlink interface: its description, its parameters and its errors.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::job::{JobId, OsText, Outcome, Phase, Signal, Size, Submission};
+
+pub const INTERFACE: &str = "io.jobpen.Agent";
+pub const DESCRIPTION: &str = include_str!("io.jobpen.Agent.varlink");
+/// The longest message that the agent takes.
+pub const MAX_MESSAGE: Size = Size::from_mib(8);
+/// The most jobs in one `Submit`.
+pub const MAX_BATCH: usize = 10_000;
+
+/// An error of the interface. Each has a `message` for people.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    NoSuchJob,
+    PermissionDenied,
+    Refused,
+    LimitExceeded,
+    BadMessage,
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Submit {
+    pub jobs: Vec<Submission>,
+    /// Variables for every job, beside its own.
+    pub environment: Option<Vec<OsText>>,
+    /// From `Reserve`.
+    pub first_id: Option<JobId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reserve {
+    pub count: usize,
+}
+
+/// The parameters of every method that takes one job. Each reads only those that it declares.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OnJob {
+    pub job: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Signal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    pub all: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Events {
+    pub job: Option<String>,
+    pub follow: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    pub cancel: Option<bool>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetAttributes {
+    pub set: Option<BTreeMap<String, String>>,
+    pub unset: Option<Vec<String>>,
+}
+
+/// What `jobpen node --json` prints.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub version: String,
+    pub pid: u32,
+    pub uid: u32,
+    pub placement: String,
+    pub controllers: Vec<String>,
+    /// Why crashes beneath wrappers go unseen, if they do.
+    pub unwatched: Option<String>,
+    pub draining: bool,
+    pub shutting_down: bool,
+    pub cpus: f64,
+    pub cpus_free: f64,
+    pub memory_bytes: Size,
+    pub memory_free_bytes: Size,
+    /// How many jobs are in each phase but `finished`.
+    pub jobs: BTreeMap<Phase, u64>,
+    /// How many jobs have finished since the agent started.
+    pub finished: BTreeMap<Outcome, u64>,
+    /// The machine attributes that policy sees.
+    pub attributes: BTreeMap<String, Value>,
+    /// The expressions of `node set`.
+    pub overrides: BTreeMap<String, String>,
+}

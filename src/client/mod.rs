@@ -1,0 +1,9 @@
+//! How the commands find jobs and call them: through the agent, or through a job's keeper.
+
+mod agent;
+mod jobs;
+mod kept;
+
+pub use agent::{CallError, Client};
+pub use jobs::Jobs;
+pub use kept::sweep;

@@ -1,0 +1,188 @@
+//! Regular expressions, over bytes as in HTCondor. A search is paid for in advance, at its worst case.
+
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use fancy_regex::{BytesMode, Captures, Expr as Node, Regex};
+
+use super::{Evaluator, Value, lists};
+use crate::htcondor::classad::limits::{Exceeded, MAX_BACKTRACKS, MAX_PATTERN_BYTES};
+
+const CACHED_PATTERNS: usize = 64;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+const STEPS_PER_USE: usize = 400;
+
+struct Pattern {
+    source: String,
+    /// About how many states it has, with counted repeats written out.
+    states: usize,
+    backtracks: bool,
+    compiled: OnceCell<Option<Regex>>,
+}
+
+thread_local! {
+    static CACHE: RefCell<HashMap<String, Rc<Pattern>>> = RefCell::default();
+}
+
+fn states(node: &Node) -> usize {
+    let inside = node.children_iter().map(states).fold(1, usize::saturating_add);
+    match node {
+        Node::Repeat { lo, hi: usize::MAX, .. } => inside.saturating_mul((*lo).max(1)),
+        Node::Repeat { hi, .. } => inside.saturating_mul((*hi).max(1)),
+        Node::Delegate { .. } => 2,
+        _ => inside,
+    }
+}
+
+fn is_regular(node: &Node) -> bool {
+    use Node::*;
+    matches!(
+        node,
+        Empty
+            | Any { .. }
+            | Assertion(_)
+            | Literal { .. }
+            | Concat(_)
+            | Alt(_)
+            | Group(_)
+            | Repeat { .. }
+            | Delegate { .. }
+    ) && node.children_iter().all(is_regular)
+}
+
+impl Pattern {
+    fn get(evaluator: &mut Evaluator, pattern: &Value, options: &str) -> Option<Rc<Self>> {
+        let pattern = pattern.as_str()?;
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return evaluator.exceed(Exceeded::Pattern);
+        }
+        evaluator.spend(STEPS_PER_USE + pattern.len())?;
+        let flags: String = "imsx".chars().filter(|flag| options.contains(*flag)).collect();
+        let source = if flags.is_empty() { pattern.into() } else { format!("(?{flags}){pattern}") };
+        let found = CACHE.with_borrow_mut(|cache| {
+            if let Some(found) = cache.get(&source) {
+                return Some(found.clone());
+            }
+            let tree = Node::parse_tree(&source).ok()?.expr;
+            if cache.len() >= CACHED_PATTERNS {
+                cache.clear();
+            }
+            let (states, backtracks) = (states(&tree), !is_regular(&tree));
+            let new = Self { source: source.clone(), states, backtracks, compiled: <_>::default() };
+            Some(cache.entry(source).or_insert(new.into()).clone())
+        })?;
+        if found.backtracks && evaluator.for_target {
+            return evaluator.exceed(Exceeded::TargetPattern);
+        }
+        Some(found)
+    }
+
+    /// The first match at or after byte `from`, if the search is within the limits.
+    fn search<'t>(
+        &self,
+        evaluator: &mut Evaluator,
+        text: &'t str,
+        from: usize,
+    ) -> Option<Option<Captures<'t, [u8]>>> {
+        evaluator.spend(self.states.saturating_mul(16 + text.len() - from) / 8)?;
+        let compiled = self.compiled.get_or_init(|| {
+            evaluator.unbudgeted += 5_000 + 200 * self.states as u64;
+            fancy_regex::RegexBuilder::new(&self.source)
+                .bytes_mode(BytesMode::Ascii)
+                .backtrack_limit(MAX_BACKTRACKS)
+                .delegate_size_limit(MAX_COMPILED_BYTES)
+                .delegate_dfa_size_limit(MAX_COMPILED_BYTES / 4)
+                .build()
+                .ok()
+        });
+        match compiled.as_ref()?.captures_from_pos(text.as_bytes(), from) {
+            Ok(found) => Some(found),
+            Err(_) => {
+                evaluator.spend(MAX_BACKTRACKS);
+                evaluator.exceed(Exceeded::Backtracks)
+            }
+        }
+    }
+}
+
+fn letters(options: Option<&Value>) -> Option<String> {
+    options.map_or(Some(""), Value::as_str).map(str::to_ascii_lowercase)
+}
+
+pub fn any_match(
+    evaluator: &mut Evaluator,
+    pattern: &Value,
+    texts: &[Value],
+    options: Option<&Value>,
+) -> Option<Value> {
+    let pattern = Pattern::get(evaluator, pattern, &letters(options)?)?;
+    for text in texts.iter().filter(|text| **text != Value::Undefined) {
+        if pattern.search(evaluator, text.as_str()?, 0)?.is_some() {
+            return Some(true.into());
+        }
+    }
+    Some(false.into())
+}
+
+pub fn any_word_matches(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
+    let words = lists::words(evaluator, &values[1], values.get(2))?;
+    let words: Vec<Value> = words.into_iter().map(Value::from).collect();
+    any_match(evaluator, &values[0], &words, values.get(3))
+}
+
+/// The option `f` keeps the text around a match, and `g` goes on after the first.
+pub fn substitute(evaluator: &mut Evaluator, values: &[Value], implied: &str) -> Option<Value> {
+    let options = letters(values.get(3))? + implied;
+    let (keeps, repeats) = (options.contains('f'), options.contains('g'));
+    let pattern = Pattern::get(evaluator, &values[0], &options)?;
+    let (text, template) = (values[1].as_str()?, values[2].as_str()?);
+    let (mut result, mut copied, mut from) = (String::new(), 0, 0);
+    while let Some(groups) = pattern.search(evaluator, text, from)? {
+        let found = groups.get(0)?;
+        if keeps {
+            evaluator.append(&mut result, &piece(text, copied..found.start())?)?;
+        }
+        fill(evaluator, &mut result, template, text, &groups)?;
+        copied = found.end();
+        if !repeats || copied == text.len() {
+            break;
+        }
+        from = if copied > found.start() { copied } else { text.ceil_char_boundary(copied + 1) };
+    }
+    if keeps {
+        evaluator.append(&mut result, &piece(text, copied..text.len())?)?;
+    }
+    Some(result.as_str().into())
+}
+
+/// Appends `template`, with the groups in place of `\0` to `\9`.
+fn fill(
+    evaluator: &mut Evaluator,
+    result: &mut String,
+    template: &str,
+    text: &str,
+    groups: &Captures<'_, [u8]>,
+) -> Option<()> {
+    let mut parts = template.split('\\');
+    evaluator.append(result, parts.next()?)?;
+    for part in parts {
+        let (head, tail) = match part.chars().next().and_then(|c| c.to_digit(10)) {
+            Some(number) => {
+                let group = groups.get(number as usize).map_or(0..0, |group| group.range());
+                (piece(text, group)?, &part[1..])
+            }
+            None => ("\\".into(), part),
+        };
+        evaluator.append(result, &head)?;
+        evaluator.append(result, tail)?;
+    }
+    Some(())
+}
+
+/// A match may begin or end inside a character.
+fn piece(text: &str, bytes: Range<usize>) -> Option<Cow<'_, str>> {
+    text.as_bytes().get(bytes).map(String::from_utf8_lossy)
+}

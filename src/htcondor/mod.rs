@@ -1,0 +1,6 @@
+//! HTCondor's languages and formats. The only I/O here is reading the files that they name.
+
+pub mod classad;
+pub mod config;
+pub mod event_log;
+pub mod submit;

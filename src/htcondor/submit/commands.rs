@@ -1,0 +1,160 @@
+//! The commands that a submit file may hold, and what to say about those that jobpen passes over.
+
+use std::collections::BTreeSet;
+
+use crate::htcondor::config::{Definition, Diagnostic, Macros, closest};
+
+/// A command's name, then its other spellings.
+pub type Command = &'static [&'static str];
+
+macro_rules! commands {
+    ($($constant:ident = $names:expr;)+) => {
+        $(pub const $constant: Command = &$names;)+
+        const FOLLOWED: &[Command] = &[$($constant),+];
+    };
+}
+
+commands! {
+    UNIVERSE = ["universe"];
+    IMAGE = ["container_image", "docker_image"];
+    EXECUTABLE = ["executable"];
+    SHELL = ["shell"];
+    ARGUMENTS = ["arguments", "args"];
+    ENVIRONMENT = ["environment", "env"];
+    GETENV = ["getenv"];
+    INITIALDIR = ["initialdir", "initial_dir", "iwd"];
+    INPUT = ["input", "stdin"];
+    OUTPUT = ["output", "stdout"];
+    ERROR = ["error", "stderr"];
+    LOG = ["log", "UserLog"];
+    REQUEST_CPUS = ["request_cpus", "RequestCpus", "MY.RequestCpus"];
+    REQUEST_MEMORY = ["request_memory", "RequestMemory", "MY.RequestMemory"];
+    REQUIREMENTS = ["requirements"];
+    KILL_SIG = ["kill_sig", "KillSig", "MY.KillSig"];
+    VACATE_TIME = ["job_max_vacate_time", "JobMaxVacateTime", "MY.JobMaxVacateTime", "kill_sig_timeout"];
+    RETIREMENT_TIME = ["max_job_retirement_time", "MaxJobRetirementTime"];
+    TIME_LIMIT = ["allowed_execute_duration", "allowed_job_duration"];
+    BATCH_NAME = ["batch_name", "JobBatchName"];
+    REQUEUE = ["jobpen_requeue"];
+}
+
+/// These make no difference to a job that runs where it was submitted.
+const MOOT: &[&str] = &[
+    "accounting_group",
+    "accounting_group_user",
+    "copy_to_spool",
+    "description",
+    "image_size",
+    "job_lease_duration",
+    "leave_in_queue",
+    "max_idle",
+    "max_transfer_input_mb",
+    "max_transfer_output_mb",
+    "notify_user",
+    "preserve_relative_paths",
+    "rank",
+    "request_disk",
+    "run_as_owner",
+    "should_transfer_files",
+    "stream_error",
+    "stream_input",
+    "stream_output",
+    "transfer_checkpoint_files",
+    "transfer_error",
+    "transfer_executable",
+    "transfer_input",
+    "transfer_output",
+    "transfer_output_files",
+    "want_graceful_removal",
+    "when_to_transfer_output",
+];
+
+/// These would have made a difference, unless they are switched off.
+const PASSED_OVER: &[&str] = &[
+    "checkpoint_exit_code",
+    "concurrency_limits",
+    "coresize",
+    "cron_day_of_month",
+    "cron_day_of_week",
+    "cron_hour",
+    "cron_minute",
+    "cron_month",
+    "deferral_time",
+    "hold",
+    "log_xml",
+    "machine_count",
+    "max_materialize",
+    "max_retries",
+    "next_job_start_delay",
+    "nice_user",
+    "noop_job",
+    "notification",
+    "on_exit_hold",
+    "on_exit_remove",
+    "output_destination",
+    "periodic_hold",
+    "periodic_release",
+    "periodic_remove",
+    "periodic_vacate",
+    "priority",
+    "remote_initialdir",
+    "remove_kill_sig",
+    "request_gpus",
+    "require_gpus",
+    "retry_until",
+    "stack_size",
+    "success_exit_code",
+    "transfer_input_files",
+    "transfer_output_remaps",
+    "use_oauth_services",
+    "use_x509userproxy",
+    "want_io_proxy",
+    "x509userproxy",
+];
+
+/// The commands that are set and not followed, with their definitions.
+pub fn passed_over(macros: &Macros) -> impl Iterator<Item = (&'static str, &Definition)> {
+    PASSED_OVER.iter().filter_map(|&name| Some((name, macros.get(name)?)))
+}
+
+/// Whether HTCondor would have done something about this value of a command that we pass over.
+pub fn matters(command: &str, value: &str) -> bool {
+    let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
+    match command {
+        "on_exit_remove" => !is(&["", "true"]),
+        // Transfer puts each file beside the job, where one without a directory is already.
+        "transfer_input_files" => {
+            value.split(',').any(|file| file.trim().trim_start_matches("./").contains('/'))
+        }
+        _ => !is(&["", "false", "no", "never", "0"]),
+    }
+}
+
+/// Warns of each definition that nothing refers to, and whose name is nearly a command's.
+pub fn misspelt<'a>(
+    definitions: impl Iterator<Item = &'a Definition>,
+    referred_to: &BTreeSet<String>,
+) -> Vec<(&'static str, Diagnostic)> {
+    let followed = FOLLOWED.iter().flat_map(|command| command.iter());
+    let known: Vec<&str> = followed.chain(MOOT).chain(PASSED_OVER).copied().collect();
+    let suspect = |definition: &Definition| {
+        let name = &definition.name;
+        let is_attribute = name.contains(['+', '.']);
+        if is_attribute || referred_to.contains(&name.to_ascii_lowercase()) {
+            return None;
+        }
+        let meant = closest(name, known.iter().copied())?;
+        let why = format!("'{name}' is not a command, and is ignored; did you mean '{meant}'?");
+        let warning = Diagnostic::new(definition.place.clone()?, why);
+        (!meant.eq_ignore_ascii_case(name)).then_some((meant, warning))
+    };
+    definitions.filter_map(suspect).collect()
+}
+
+/// The names, in lower case, that references and functions in `text` may stand for.
+pub fn names_referred_to(text: &str) -> impl Iterator<Item = String> {
+    let after_dollar = text.split('$').skip(1).filter_map(|rest| rest.split_once('('));
+    after_dollar
+        .flat_map(|(_, body)| body.split(')').next().unwrap_or_default().split([',', ':']))
+        .map(|name| name.trim().to_ascii_lowercase())
+}

@@ -1,0 +1,12 @@
+//! The kernel and systemd, with one module for each interface.
+
+pub mod cgroup;
+pub mod clock;
+pub mod dirs;
+pub mod kernel;
+pub mod placement;
+pub mod procs;
+pub mod sensors;
+#[allow(unsafe_code)]
+pub mod sys;
+pub mod users;

@@ -1,0 +1,107 @@
+//! Nested placement: jobs beneath a cgroup that is already there.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, Pid, eaccess, getpid};
+
+use crate::error::{Context, Result, fail};
+use crate::job::plain;
+use crate::linux::cgroup::{Cgroup, Controller};
+
+#[derive(Debug)]
+pub struct Parent(Cgroup);
+
+impl Parent {
+    pub fn open(path: &Path) -> Result<Self> {
+        let shown = plain(path.display());
+        let cgroup = Cgroup::open(path).context(|| format!("cannot open the cgroup {shown}"))?;
+        if let Err(errno) = eaccess(path, AccessFlags::W_OK) {
+            fail!(
+                "cannot make a cgroup in {shown} ({}), and no job runs uncontained; run as root \
+                 or from a login session with systemd, or name a cgroup that was delegated to \
+                 you with --cgroup-parent",
+                errno.desc()
+            );
+        }
+        Ok(Self(cgroup))
+    }
+
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.0
+    }
+
+    /// Refuses a parent in which no job would run.
+    pub fn check_thawed(&self) -> Result<()> {
+        // The top of the tree has no such file, and cannot be frozen.
+        if self.0.has("cgroup.events") && self.0.events()?.facts()?.frozen {
+            fail!(
+                "the cgroup {} is frozen, so the job would never run; write 0 to cgroup.freeze \
+                 there and above it, or name another parent",
+                self.0
+            );
+        }
+        Ok(())
+    }
+
+    /// The kernel hands controllers down only from a cgroup with no processes. This says whether
+    /// the caller must first move out of the way, and refuses if others would have to.
+    pub fn needs_leaf(&self, wanted: &BTreeSet<Controller>) -> Result<bool> {
+        let handed_down = self.0.handed_down()?;
+        let Some(first) = wanted.difference(&handed_down).next() else { return Ok(false) };
+        let is_top = !self.0.has("cgroup.type");
+        let residents = if is_top { Vec::new() } else { self.0.own_processes()? };
+        if residents.iter().any(|pid| *pid != getpid()) {
+            fail!(
+                "the {first} controller cannot be enabled in {}, which holds other processes; \
+                 start jobpen with `exec` or under `systemd-run --scope -p Delegate=yes`, use \
+                 --placement scope, or name an empty cgroup with --cgroup-parent",
+                self.0
+            );
+        }
+        Ok(!residents.is_empty())
+    }
+
+    /// Lets jobs have `wanted`.
+    pub fn hand_down(&self, wanted: &BTreeSet<Controller>) -> Result<Option<Leaf>> {
+        let missing: BTreeSet<Controller> = wanted - &self.0.handed_down()?;
+        if missing.is_empty() {
+            return Ok(None);
+        }
+        if !self.needs_leaf(&missing)? {
+            return self.0.hand_down(&missing, true).map(|()| None);
+        }
+        let what = || format!("cannot make a cgroup in {}", self.0);
+        let leaf = Leaf {
+            leaf: self.0.create(&format!("jobpen-keepers-{}", getpid())).context(what)?,
+            parent: self.0.child(".").context(what)?,
+            enabled: missing,
+        };
+        match leaf.leaf.join().and_then(|()| self.0.hand_down(&leaf.enabled, true)) {
+            Ok(()) => Ok(Some(leaf)),
+            Err(error) => leaf.leave().and(Err(error)),
+        }
+    }
+}
+
+/// The cgroup that jobpen's own processes moved to, so that their old one could hold controllers.
+#[derive(Debug)]
+pub struct Leaf {
+    leaf: Cgroup,
+    parent: Cgroup,
+    enabled: BTreeSet<Controller>,
+}
+
+impl Leaf {
+    /// Puts everything back, once the last job has gone.
+    pub fn leave(&self) -> Result<()> {
+        self.parent.hand_down(&self.enabled, false)?;
+        for pid in self.leaf.own_processes()?.iter().map(Pid::to_string) {
+            self.parent.write("cgroup.procs", &pid)?;
+        }
+        if !self.leaf.remove()? {
+            fail!("cannot remove {}, which is still in use", self.leaf);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,340 @@
+//! What no scenario can show: restarts, reloads, stuck jobs and cost.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::htcondor::config::{Config, Host};
+use crate::job::{Cause, Holder, JobSpec, Owner, Phase, Size};
+
+const RUNNING: Status = Status {
+    phase: Phase::Running,
+    held_by_policy: false,
+    held_by_others: false,
+    cause: None,
+    stuck: false,
+    running_time: Span::ZERO,
+    suspended_time: Span::ZERO,
+};
+
+fn policy(text: &str) -> Policy {
+    let host = Host { cpus: 2, memory: Size::from_mib(4096), ..Host::default() };
+    Policy::compile(&Config::parse("test.conf", text, &host).unwrap(), &host).unwrap()
+}
+
+fn at(seconds: u64) -> Now {
+    let moment = Moment(0) + Span::from_secs(10_000 + seconds);
+    Now { moment, unix: 1_700_000_000 + seconds.cast_signed(), utc_offset: 0 }
+}
+
+fn id(number: u64) -> JobId {
+    JobId::Agent(number)
+}
+
+fn try_job(number: u64, cpus: f64, attrs: &[(&str, &str)]) -> Result<Job, Invalid> {
+    let spec = JobSpec {
+        request_cpus: cpus.try_into().ok(),
+        attrs: attrs.iter().map(|&(name, text)| (name.into(), text.into())).collect(),
+        ..JobSpec::default()
+    };
+    Job::new(id(number), spec.into(), Owner { name: "ann".into(), uid: 1000 }, 0)
+}
+
+fn job(number: u64, attrs: &[(&str, &str)]) -> Job {
+    try_job(number, 1.0, attrs).unwrap()
+}
+
+fn adopt(scheduler: &mut Scheduler, number: u64, slot: u32, status: Status) {
+    let status = Status { running_time: Span::from_secs(50), ..status };
+    let unchanged_for = Span::from_secs(20);
+    let adopted = Adopted { slot, status, grace: Span::ZERO, unchanged_for, flapped: false };
+    scheduler.adopt(job(number, &[]), adopted, at(0));
+}
+
+/// Decides until nothing is left, and tells each decision in a few words.
+fn settle(scheduler: &mut Scheduler, now: Now) -> Vec<String> {
+    let mut told = Vec::new();
+    while scheduler.has_work() {
+        for decision in scheduler.decide(now) {
+            told.push(match decision {
+                Decision::Start { job, slot, .. } => {
+                    scheduler.update(job, RUNNING, now);
+                    format!("start {job} in {slot}")
+                }
+                Decision::Order { job, order: Order::Retire { cause, after, .. } } => {
+                    format!("retire {job} for {cause} after {after}")
+                }
+                Decision::Order { job, order } => {
+                    format!(
+                        "{} {job}",
+                        serde_json::to_value(order).unwrap()["order"].as_str().unwrap()
+                    )
+                }
+                other => format!("{other:?}"),
+            });
+        }
+    }
+    told
+}
+
+#[test]
+fn adopted_jobs_keep_their_slots_and_room() {
+    let mut scheduler = Scheduler::new(policy("NUM_CPUS = 4"), at(0));
+    adopt(&mut scheduler, 1, 3, RUNNING);
+    adopt(&mut scheduler, 2, 1, Status { held_by_others: true, ..RUNNING });
+    (3..6).for_each(|number| scheduler.enqueue(job(number, &[]), at(0)));
+    assert_eq!(settle(&mut scheduler, at(0)), ["start 3 in 2", "start 4 in 4"]);
+    scheduler.remove(id(1), at(1));
+    assert_eq!(settle(&mut scheduler, at(1)), ["start 5 in 3"]);
+}
+
+#[test]
+fn a_long_queue_of_barred_jobs_moves_without_waiting_for_a_poll() {
+    let mut scheduler = Scheduler::new(policy("NUM_CPUS = 2"), at(0));
+    let needs_idle_node = [("Requirements", "TARGET.Cpus >= 2")];
+    (1..=100).for_each(|number| scheduler.enqueue(job(number, &needs_idle_node), at(0)));
+    for number in 1..=100 {
+        assert_eq!(settle(&mut scheduler, at(0)), [format!("start {number} in 1")]);
+        scheduler.remove(id(number), at(0));
+    }
+}
+
+#[test]
+fn a_refusal_names_the_job_of_a_batch() {
+    let scheduler = Scheduler::new(policy("NUM_CPUS = 2"), at(0));
+    let jobs = [job(1, &[]), try_job(2, 9.0, &[]).unwrap(), job(3, &[])];
+    assert!(scheduler.check(&jobs).unwrap_err().0.starts_with("job 2 of 3: the job can never fit"));
+    assert!(scheduler.check(&jobs[1..2]).unwrap_err().0.starts_with("the job can never fit"));
+}
+
+#[test]
+fn an_adopted_hold_lasts_as_long_as_the_policy_says() {
+    let text = "SUSPEND = false\nCONTINUE = $(ActivityTimer) > 25";
+    let mut scheduler = Scheduler::new(policy(text), at(0));
+    adopt(&mut scheduler, 1, 1, Status { held_by_policy: true, ..RUNNING });
+    scheduler.poll(Readings::default(), at(5));
+    assert!(settle(&mut scheduler, at(5)).is_empty());
+    scheduler.poll(Readings::default(), at(6));
+    assert_eq!(settle(&mut scheduler, at(6)), ["release 1"]);
+}
+
+#[test]
+fn an_adopted_retirement_goes_on_only_if_its_cause_does() {
+    let retiring = |cause| Status { phase: Phase::Retiring, cause: Some(cause), ..RUNNING };
+    let text = "NUM_CPUS = 4\nRANK = Urgent ?: 0\nMaxJobRetirementTime = 100";
+    let mut scheduler = Scheduler::new(policy(text), at(0));
+    adopt(&mut scheduler, 1, 1, retiring(Cause::Preempted));
+    adopt(&mut scheduler, 2, 2, RUNNING);
+    adopt(&mut scheduler, 3, 3, retiring(Cause::Drain));
+    adopt(&mut scheduler, 4, 4, RUNNING);
+    scheduler.enqueue(job(5, &[("Urgent", "1")]), at(0));
+    let told = settle(&mut scheduler, at(0));
+    assert_eq!(told, ["retire 1 for preempted after 1m40s", "reprieve 3"]);
+    scheduler.remove(id(5), at(1));
+    assert_eq!(settle(&mut scheduler, at(1)), ["reprieve 1"]);
+    adopt(&mut scheduler, 2, 2, retiring(Cause::Policy));
+    assert!(settle(&mut scheduler, at(1)).is_empty());
+}
+
+#[test]
+fn a_reload_takes_effect_at_once_and_keeps_the_overrides() {
+    let mut scheduler = Scheduler::new(policy("SUSPEND = Hot"), at(0));
+    scheduler.set(&[("Hot".into(), "1 < 2".into())]).unwrap();
+    scheduler.enqueue(job(1, &[]), at(0));
+    scheduler.enqueue(try_job(2, 2.0, &[]).unwrap(), at(0));
+    scheduler.enqueue(try_job(3, 0.5, &[]).unwrap(), at(0));
+    assert_eq!(settle(&mut scheduler, at(0)), ["start 1 in 1", "hold 1"]);
+    assert!(scheduler.why_waiting(id(3), at(0)).unwrap().contains("behind job 2"));
+    scheduler.reload(policy("NUM_CPUS = 1.5"));
+    assert_eq!(settle(&mut scheduler, at(1)), ["start 3 in 2", "release 1"]);
+    assert!(scheduler.why_waiting(id(2), at(1)).unwrap().contains("can never fit"));
+    assert_eq!(scheduler.overrides(), [("Hot".to_owned(), "1 < 2".to_owned())]);
+    assert!(scheduler.set(&[("Cold".into(), "1".into()), ("Bad".into(), "1 +".into())]).is_err());
+    assert!(!scheduler.unset("Cold") && scheduler.unset("hot"));
+}
+
+#[test]
+fn a_stuck_job_keeps_its_room_and_another_makes_way() {
+    let mut scheduler = Scheduler::new(policy("RANK = Urgent ?: 0"), at(0));
+    let killing = Status { phase: Phase::Killing, cause: Some(Cause::Operator), ..RUNNING };
+    adopt(&mut scheduler, 1, 1, killing);
+    adopt(&mut scheduler, 2, 2, RUNNING);
+    scheduler.enqueue(job(3, &[("Urgent", "1")]), at(0));
+    assert!(settle(&mut scheduler, at(0)).is_empty());
+    scheduler.update(id(1), Status { stuck: true, ..killing }, at(30));
+    assert_eq!(settle(&mut scheduler, at(30)), ["retire 2 for preempted after 0s"]);
+}
+
+#[test]
+fn a_closed_scheduler_starts_nothing() {
+    let mut scheduler = Scheduler::new(policy(""), at(0));
+    scheduler.close();
+    scheduler.enqueue(job(1, &[]), at(0));
+    assert!(settle(&mut scheduler, at(0)).is_empty());
+    assert_eq!(scheduler.why_waiting(id(1), at(0)).unwrap(), "the agent is shutting down");
+}
+
+#[test]
+fn only_what_is_read_is_sensed_and_only_while_there_are_jobs() {
+    for (text, attrs, needs) in [
+        ("", &[][..], Needs::NOTHING),
+        ("use POLICY : Always_Run_Jobs\nRANK = Urgent", &[], Needs::NOTHING),
+        ("SUSPEND = $(KeyboardBusy)", &[], Needs::KEYBOARD),
+        ("use POLICY : Preempt_If_Memory_Exceeded", &[], Needs::JOB_MEMORY | Needs::CLOCK),
+        ("STARTD_ATTRS = Hot\nHot = IoPressure > 9\nKILL = Hot", &[], Needs::PRESSURE),
+        ("", &[("Requirements", "LoadAvg < 1")], Needs::LOAD),
+    ] {
+        let mut scheduler = Scheduler::new(policy(text), at(0));
+        assert_eq!(scheduler.next_poll(), None);
+        scheduler.enqueue(job(1, attrs), at(0));
+        assert_eq!(scheduler.needs(), needs, "{text}");
+        let is_due = scheduler.next_poll().map(|next| next <= at(0).moment);
+        assert_eq!(is_due, (needs != Needs::NOTHING).then_some(true), "{text}");
+        scheduler.poll(Readings::default(), at(0));
+        assert_eq!(scheduler.next_poll(), is_due.map(|_| at(1).moment));
+        scheduler.remove(id(1), at(0));
+        assert_eq!(scheduler.next_poll(), None);
+    }
+}
+
+#[test]
+fn setting_the_wall_clock_changes_no_duration() {
+    let mut scheduler = Scheduler::new(policy("PREEMPT = time() - JobStart > 60"), at(0));
+    scheduler.enqueue(job(1, &[]), at(0));
+    settle(&mut scheduler, at(0));
+    for (seconds, step, expected) in [(60, 9_999, 0), (61, -9_999, 1)] {
+        let now = Now { unix: at(seconds).unix + step, ..at(seconds) };
+        scheduler.poll(Readings::default(), now);
+        assert_eq!(settle(&mut scheduler, now).len(), expected);
+    }
+}
+
+#[test]
+fn the_machine_ad_has_local_time_readings_and_overrides() {
+    let mut scheduler = Scheduler::new(policy("RESERVED_MEMORY = 1G"), at(0));
+    // Tuesday, 22:13 UTC.
+    let now = Now { utc_offset: 7200, ..at(0) };
+    scheduler
+        .poll(Readings { keyboard_idle: Some(Span::from_secs(7)), ..Readings::default() }, now);
+    scheduler.set(&[("TotalLoadAvg".into(), "2.5".into())]).unwrap();
+    let all = scheduler.machine_attributes(now);
+    let get = |name| all.iter().find(|(it, _)| it.is(name)).unwrap().1.to_string();
+    let names = ["ClockDay", "ClockMin", "KeyboardIdle", "ConsoleIdle", "LoadAvg", "Memory"];
+    assert_eq!(names.map(get), ["3", "13", "7", "undefined", "2.5", "3072"]);
+}
+
+#[test]
+fn bad_jobs_are_refused_with_the_cause() {
+    let long = "1".repeat(Job::MAX_ATTRIBUTE_BYTES);
+    for (attrs, words) in [
+        (&[("owner", "\"root\"")][..], "sets the attribute Owner itself"),
+        (&[("MemoryUsage", "0")], "sets the attribute MemoryUsage itself"),
+        (&[("A", "1"), ("a", "2")], "given twice"),
+        (&[("A\x1b", "1")], "'A\\x1b' cannot name"),
+        (&[("A", "1 +")], "should follow"),
+        (&[("A", &long)], "at most 128 attributes"),
+    ] {
+        let refusal = try_job(1, 1.0, attrs).unwrap_err().0;
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    let mut scheduler = Scheduler::new(policy("JOBPEN_MAX_PENDING_PER_USER = 2"), at(0));
+    scheduler.enqueue(job(1, &[]), at(0));
+    let two = [job(2, &[]), job(3, &[])];
+    assert!(scheduler.check(&two).unwrap_err().0.contains("JOBPEN_MAX_PENDING_PER_USER"));
+    settle(&mut scheduler, at(0));
+    assert_eq!(scheduler.check(&two), Ok(()));
+    let mut greedy = job(4, &[]);
+    Arc::make_mut(&mut greedy.spec).limits.pids = Some(32_769);
+    assert!(scheduler.check(&[greedy]).unwrap_err().0.contains("JOBPEN_JOB_PIDS"));
+}
+
+#[test]
+fn an_event_looks_at_a_few_jobs_however_many_there_are() {
+    let policy_text = "START = Owner != \"eve\"\nRANK = Urgent ?: 0\nSUSPEND = Hot =?= true";
+    for text in ["", policy_text] {
+        let mut scheduler = Scheduler::new(policy(&format!("NUM_CPUS = 1000\n{text}")), at(0));
+        (1..=11_000).for_each(|number| scheduler.enqueue(job(number, &[]), at(0)));
+        assert_eq!(settle(&mut scheduler, at(0)).len(), 1_000);
+        let before = scheduler.ledger.spent();
+        scheduler.enqueue(job(11_001, &[]), at(1));
+        assert!(!scheduler.has_work());
+        scheduler.remove(id(7), at(1));
+        assert_eq!(settle(&mut scheduler, at(1)), ["start 1001 in 7"]);
+        assert!(scheduler.ledger.spent() - before < 3_000);
+    }
+}
+
+#[test]
+fn costly_jobs_delay_neither_a_suspension_nor_the_queue_for_ever() {
+    let names: Vec<String> = (0..40).map(|level| format!("A{level}")).collect();
+    let sums: Vec<String> = names.iter().map(|name| format!("{name} + {name}")).collect();
+    let mut attrs = vec![("A0", "time()"), ("Requirements", "A39 > 0")];
+    attrs.extend(names[1..].iter().zip(&sums).map(|(name, sum)| (name.as_str(), sum.as_str())));
+    let mut scheduler = Scheduler::new(policy("SUSPEND = Hot =?= true"), at(0));
+    adopt(&mut scheduler, 1, 1, RUNNING);
+    (2..200).for_each(|number| scheduler.enqueue(job(number, &attrs), at(0)));
+    scheduler.enqueue(job(200, &[]), at(0));
+    scheduler.set(&[("Hot".into(), "true".into())]).unwrap();
+    let first = scheduler.decide(at(0));
+    assert!(matches!(
+        &first[..],
+        [Decision::Order { order: Order::Hold { holder: Holder::Policy, .. }, .. }]
+    ));
+    assert!(scheduler.has_work() && scheduler.ledger.spent() < 2 * STEPS_PER_TURN);
+    let started = (1..20).flat_map(|second| {
+        scheduler.poll(Readings::default(), at(second));
+        scheduler.decide(at(second))
+    });
+    assert_eq!(started.filter(|it| matches!(it, Decision::Start { .. })).count(), 1);
+    assert!(scheduler.why_waiting(id(2), at(0)).unwrap().contains("more than 5000 steps"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn room_is_never_overbooked_and_no_job_retires_in_vain(
+        events in prop::collection::vec((0..6u8, 1..5u8, 0..4u8, any::<prop::sample::Index>()), 1..60)
+    ) {
+        let text = "NUM_CPUS = 6\nRANK = Level\nMaxJobRetirementTime = 9999";
+        let mut scheduler = Scheduler::new(policy(text), at(0));
+        for (number, (kind, cpus, level, which)) in (1..).zip(events) {
+            let mut known: Vec<JobId> = scheduler.jobs.keys().copied().collect();
+            known.sort();
+            match (kind, known.is_empty()) {
+                (0, false) => scheduler.remove(*which.get(&known), at(number)),
+                (1, false) => scheduler.requeue(*which.get(&known), at(number)),
+                _ => {
+                    let job = try_job(number, cpus.into(), &[("Level", &level.to_string())]);
+                    scheduler.enqueue(job.unwrap(), at(number));
+                }
+            }
+            settle(&mut scheduler, at(number));
+            let (running, waiting): (Vec<&Entry>, Vec<_>) =
+                scheduler.jobs.values().partition(|entry| entry.run.is_some());
+            let slots: BTreeSet<u32> = running.iter().flat_map(|it| &it.run).map(|run| run.slot).collect();
+            prop_assert_eq!(slots.len(), running.len());
+            let used: u64 = running.iter().map(|it| it.job.request().millicpus).sum();
+            prop_assert!(used <= 6000 && scheduler.room().millicpus == 6000 - used);
+            prop_assert_eq!(scheduler.queue.len(), waiting.len());
+            for entry in running {
+                let run = entry.run.as_ref().unwrap();
+                let by = run.displaced_by.map(|by| &scheduler.jobs[&by]);
+                prop_assert_eq!(run.status.phase == Phase::Retiring, by.is_some());
+                prop_assert!(by.is_none_or(|by| by.run.is_none() && by.rank > entry.rank));
+            }
+            if let Some((_, first)) = scheduler.queue.first() {
+                let request = scheduler.jobs[first].job.request();
+                prop_assert!(!scheduler.room().holds(request));
+                let sizes = scheduler.claims.get(first).into_iter().flatten();
+                let sizes: Vec<Room> = sizes.map(|id| scheduler.jobs[id].job.request()).collect();
+                let freed = sizes.iter().fold(scheduler.room(), |all, more| all + *more);
+                prop_assert!(sizes.iter().all(|one| freed.holds(request) && !(freed - *one).holds(request)));
+            }
+        }
+    }
+}

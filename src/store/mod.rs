@@ -1,0 +1,4 @@
+//! What jobpen keeps on disk. Every later release must be able to open it.
+
+pub mod history;
+pub mod spool;

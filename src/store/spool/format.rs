@@ -1,0 +1,138 @@
+//! What a spool holds: a header, then one entry for each change. Fields are only ever added.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{
+    Coverage, Event, Findings, JobId, JobSpec, Limit, OsText, Owner, Phase, Record, Signal, Span,
+    Usage,
+};
+use crate::lifecycle::{Lifecycle, Rules};
+use crate::linux::cgroup::{CgroupRef, OomCounts};
+use crate::linux::clock;
+
+/// The version of spool lines, and of the keeper's protocol, which carries them.
+pub const VERSION: u32 = 1;
+
+/// A job, as its keeper is given it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub attempt: u32,
+    pub spec: JobSpec,
+    /// `run` leaves the name empty, as looking it up would slow every start.
+    pub owner: Owner,
+    pub submitted_at: Timestamp,
+    pub rules: Rules,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PrivateTmp {
+    pub path: OsText,
+    pub inode: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub version: u32,
+    pub job: Job,
+    pub boot_id: String,
+    /// `None` if it could not be made.
+    pub cgroup: Option<CgroupRef>,
+    /// Where keepers sit, if the job has a scope.
+    pub keeper_cgroup: Option<CgroupRef>,
+    pub limits: BTreeMap<String, Limit>,
+    pub oom_counts: OomCounts,
+    pub private_tmp: Option<PrivateTmp>,
+    /// How many events the job had before this attempt's first.
+    #[serde(default)]
+    pub seq: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct MainId {
+    pub pid: i32,
+    /// Since boot. A process with this pid that was born later is another one.
+    pub born_by: Span,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub life: Lifecycle,
+    /// The number of the last event.
+    pub seq: u64,
+    pub keeper_pid: Option<i32>,
+    pub main: Option<MainId>,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// Every signal that jobpen has sent: deaths by these are its doing.
+    pub sent: Vec<Signal>,
+    #[serde(skip_serializing_if = "Findings::is_empty")]
+    pub findings: Findings,
+    pub coverage: Coverage,
+    #[serde(skip_serializing_if = "is_unmeasured")]
+    pub usage: Usage,
+}
+
+fn is_unmeasured(usage: &Usage) -> bool {
+    *usage == Usage::default()
+}
+
+impl State {
+    pub fn fill_in(&self, mut record: Record) -> Record {
+        record.started_at = self.started_at;
+        record.finished_at = self.finished_at;
+        record.main_pid = self.main.map(|main| main.pid);
+        record.keeper_pid = self.keeper_pid;
+        record.findings = self.findings.clone();
+        record.crash_coverage = self.coverage;
+        record.usage = self.usage.clone();
+        self.life.describe(&mut record, clock::now());
+        record
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.life.phase() == Phase::Finished
+    }
+}
+
+/// Each entry holds the whole state, so a line that is torn or never written loses only itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u32,
+    pub events: Vec<Event>,
+    pub state: State,
+}
+
+impl Header {
+    /// Like [`Self::record`], with the owner's name looked up if the spool leaves it out.
+    pub fn record_with_owner(&self, state: &State) -> Record {
+        let mut record = self.record(state);
+        if record.owner.is_empty() {
+            record.owner = crate::linux::users::name_of(record.uid);
+        }
+        record
+    }
+
+    /// The job's record. For a job that has not finished, this reads its cgroup.
+    pub fn record(&self, state: &State) -> Record {
+        let job = &self.job;
+        let mut record = Record::pending(job.id, &job.spec, &job.owner, job.submitted_at);
+        record.attempt = job.attempt;
+        record.deadline = state.life.deadline(&job.rules).map(clock::wall_at);
+        record.limits = self.limits.clone();
+        record.cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.path.to_string());
+        record.ladder = Some(job.rules.ladder.clone());
+        let mut record = state.fill_in(record);
+        // A cgroup that cannot be read leaves these figures unknown, which the record can say.
+        let live = self.cgroup.as_ref().filter(|_| !state.is_finished());
+        if let Some(Ok(Some(cgroup))) = live.map(CgroupRef::open) {
+            cgroup.measure(&mut record.usage);
+            record.frozen = cgroup.events().and_then(|e| e.facts()).is_ok_and(|facts| facts.frozen);
+        }
+        record
+    }
+}

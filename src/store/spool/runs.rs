@@ -1,0 +1,111 @@
+//! The directory of one user's `run` jobs.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
+
+use super::{Spool, Writer};
+use crate::error::{Context, Result};
+use crate::job::{JobId, plain};
+use crate::linux::dirs;
+
+/// How many finished jobs stay readable, at least.
+const KEPT: usize = 100;
+/// Pruning lists the directory, so only one job in this many pays for it.
+const PRUNE_EVERY: u64 = 32;
+
+#[derive(Debug, Clone)]
+pub struct Runs {
+    dir: PathBuf,
+    pub uid: u32,
+}
+
+impl Runs {
+    fn of(runtime: &Path, uid: u32) -> Self {
+        Self { dir: runtime.join(format!("runs-{uid}")), uid }
+    }
+
+    /// The caller's directory, made if need be.
+    pub fn own() -> Result<Self> {
+        let runs = Self::of(&dirs::runtime()?, geteuid().as_raw());
+        dirs::make_private(&runs.dir).map(|()| runs)
+    }
+
+    /// The directories that the caller may read: their own, and for root also that of the user
+    /// who owns the runtime directory.
+    pub fn readable() -> Vec<Self> {
+        let (Some(runtime), caller) = (dirs::runtime_to_read(), geteuid()) else {
+            return Vec::new();
+        };
+        let mut uids = vec![caller.as_raw()];
+        if caller.is_root() {
+            uids.extend(runtime.metadata().ok().map(|meta| meta.uid()).filter(|uid| *uid != 0));
+        }
+        let is_genuine = |runs: &Self| dirs::is_owned_by(&runs.dir, runs.uid);
+        uids.into_iter().map(|uid| Self::of(&runtime, uid)).filter(is_genuine).collect()
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn spool(&self, id: JobId) -> Spool {
+        Spool::at(&self.dir, &id.to_string())
+    }
+
+    /// The ids of the spools here, oldest first.
+    pub fn ids(&self) -> Result<Vec<JobId>> {
+        super::list(&self.dir, |stem| stem.parse().ok())
+    }
+
+    fn next_number(&self) -> io::Result<u64> {
+        let mut options = File::options();
+        options.read(true).write(true).create(true).mode(0o600);
+        let counter = options.open(self.dir.join("counter"))?;
+        counter.lock()?;
+        let mut bytes = [0; 8];
+        counter.read_at(&mut bytes, 0)?;
+        let number = u64::from_le_bytes(bytes).wrapping_add(1);
+        counter.write_all_at(&number.to_le_bytes(), 0).map(|()| number)
+    }
+
+    /// Gives a new job its id and its spool.
+    pub fn claim_next(&self) -> Result<(JobId, Spool, Writer)> {
+        loop {
+            let number = self.next_number();
+            let id = JobId::Run(
+                number.context(|| format!("cannot write in {}", plain(self.dir.display())))?,
+            );
+            let spool = self.spool(id);
+            if let Some(writer) = spool.claim()? {
+                return Ok((id, spool, writer));
+            }
+        }
+    }
+
+    pub fn is_time_to_prune(id: JobId) -> bool {
+        matches!(id, JobId::Run(number) if number % PRUNE_EVERY == 0)
+    }
+
+    /// Removes all but the most recently finished jobs. A job that is not over has its socket.
+    pub fn prune(&self) -> Result<()> {
+        let mut over = Vec::new();
+        for id in self.ids()? {
+            let spool = self.spool(id);
+            if let (false, Ok(meta)) = (spool.socket().exists(), spool.0.path().metadata()) {
+                over.push(((meta.mtime(), meta.mtime_nsec()), id));
+            }
+        }
+        over.sort_unstable();
+        for (_, id) in over.iter().rev().skip(KEPT) {
+            let spool = self.spool(*id);
+            if spool.take_over()?.is_some() {
+                spool.remove()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! Taskstats: the name of each thread that ends badly, however short its life. Needs privilege.
+//!
+//! The kernel sends a thread's record before the connector's event for the same exit.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::errno::Errno;
+
+use super::filter::{Program, Then};
+use super::name::Name;
+use super::noise::Mute;
+use crate::error::{Context, Result, fail};
+use crate::job::{Moment, Span};
+use crate::linux::sys::netlink::{Batch, HEADER, Socket, field};
+
+const QUEUE_BYTES: usize = 32 << 20;
+const MAX_RECORDS: usize = 32_768;
+/// How long a record waits for its exit event, which may have been filtered out.
+const RECORD_LIFE: Span = Span::from_secs(2);
+
+const CMD_GET: u8 = 1;
+const ATTR_REGISTER: u16 = 3;
+const ATTR_DEREGISTER: u16 = 4;
+const TYPE_PID: u16 = 1;
+const TYPE_STATS: u16 = 3;
+const TYPE_AGGR_PID: u16 = 4;
+
+/// Where attributes begin, after `struct genlmsghdr`.
+const BODY: usize = HEADER + 4;
+/// Where `struct taskstats` begins, on machines that need no padding before it.
+const STATS: usize = BODY + 16;
+// Offsets in `struct taskstats`.
+const EXIT_CODE: usize = 4;
+const COMM: usize = 80;
+const PID: usize = 128;
+const PARENT: usize = 132;
+
+struct Record {
+    name: Name,
+    status: i32,
+    read_at: Moment,
+}
+
+pub struct Taskstats {
+    socket: Socket,
+    family: u16,
+    cpus: Vec<u8>,
+    /// A copy in a forked child must not end its parent's subscription.
+    pub subscriber: Option<u32>,
+    /// By thread id, oldest first.
+    records: HashMap<i32, VecDeque<Record>>,
+    record_count: usize,
+    /// Where records began in the last message.
+    stats_offset: Option<usize>,
+}
+
+impl Taskstats {
+    pub fn open() -> Result<Self> {
+        let possible = "/sys/devices/system/cpu/possible";
+        let cpus = std::fs::read(possible).context(|| format!("cannot read {possible}"))?;
+        let cpus = [cpus.trim_ascii(), b"\0"].concat();
+        let refused = || "the kernel refused taskstats";
+        let socket = Socket::open(libc::NETLINK_GENERIC, 0).context(refused)?;
+        socket.grow_queue(QUEUE_BYTES).context(refused)?;
+        let family = match family(&socket) {
+            Err(Errno::ENOENT) => fail!("the kernel was built without CONFIG_TASKSTATS"),
+            family => family.context(refused)?,
+        };
+        socket.request(family, &command(CMD_GET, ATTR_REGISTER, &cpus)).context(refused)?;
+        match answer(&socket, &mut Batch::new()) {
+            Err(Errno::EPERM) => fail!("taskstats needs root or CAP_NET_ADMIN"),
+            answer => answer.context(refused)?,
+        }
+        Ok(Self {
+            socket,
+            family,
+            cpus,
+            subscriber: Some(std::process::id()),
+            records: HashMap::new(),
+            record_count: 0,
+            stats_offset: None,
+        })
+    }
+
+    /// Reads what is queued. A loss costs only names.
+    pub fn read(&mut self, now: Moment) {
+        let mut batch = Batch::new();
+        for _ in 0..MAX_RECORDS / Batch::MESSAGES {
+            if self.socket.receive(&mut batch).is_err() {
+                continue;
+            }
+            if batch.is_empty() {
+                break;
+            }
+            for message in batch.messages() {
+                self.keep(message, now);
+            }
+        }
+    }
+
+    fn keep(&mut self, message: &[u8], read_at: Moment) -> Option<()> {
+        let thread = attribute(message.get(BODY..)?, TYPE_AGGR_PID)?;
+        let tid = field(attribute(thread, TYPE_PID)?, 0)?;
+        let stats = attribute(thread, TYPE_STATS)?;
+        // Version 15 of the record moved its fields. Better no name than a wrong one.
+        if field(stats, PID)? != tid {
+            return None;
+        }
+        self.stats_offset = Some(stats.as_ptr().addr() - message.as_ptr().addr());
+        let status = i32::from_ne_bytes(field(stats, EXIT_CODE)?);
+        if status != 0 && self.record_count < MAX_RECORDS {
+            let record = Record { name: Name::new(stats.get(COMM..)?), status, read_at };
+            self.records.entry(i32::from_ne_bytes(tid)).or_default().push_back(record);
+            self.record_count += 1;
+        }
+        Some(())
+    }
+
+    /// Takes the name of the thread that has just ended with `status`. Call it for every bad exit,
+    /// in order, so that an id that was used twice gets each name in turn.
+    pub fn take(&mut self, tid: i32, status: i32) -> Option<Name> {
+        let records = self.records.get_mut(&tid)?;
+        let record = records.remove(records.iter().position(|record| record.status == status)?)?;
+        if records.is_empty() {
+            self.records.remove(&tid);
+        }
+        self.record_count -= 1;
+        Some(record.name)
+    }
+
+    /// Drops the records whose exit events never came.
+    pub fn expire(&mut self, now: Moment) {
+        self.records.retain(|_, records| {
+            records.retain(|record| now - record.read_at < RECORD_LIFE);
+            !records.is_empty()
+        });
+        self.record_count = self.records.values().map(VecDeque::len).sum();
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.record_count = 0;
+    }
+
+    /// Has the kernel drop clean exits, and those of the children of `mute`'s parents.
+    pub fn filter(&self, mute: &Mute) -> nix::Result<()> {
+        let stats = self.stats_offset.unwrap_or(STATS);
+        let program = Program::new()
+            .when(stats + EXIT_CODE, &[0], Then::Drop)
+            .when(stats + PID, &mute.parents, Then::Keep)
+            .when(stats + PARENT, &mute.parents, Then::Drop)
+            .end(Then::Keep);
+        self.socket.filter(&program)
+    }
+
+    /// If this fails, the kernel drops us when it next finds the socket closed.
+    pub fn unsubscribe(&mut self) {
+        if self.subscriber.take() == Some(std::process::id()) {
+            self.socket.request(self.family, &command(CMD_GET, ATTR_DEREGISTER, &self.cpus)).ok();
+        }
+    }
+}
+
+impl AsFd for Taskstats {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Taskstats {
+    fn drop(&mut self) {
+        self.unsubscribe();
+    }
+}
+
+fn family(socket: &Socket) -> nix::Result<u16> {
+    let (get, name) = (libc::CTRL_CMD_GETFAMILY as u8, libc::CTRL_ATTR_FAMILY_NAME as u16);
+    socket.request(libc::GENL_ID_CTRL as u16, &command(get, name, b"TASKSTATS\0"))?;
+    let mut batch = Batch::new();
+    answer(socket, &mut batch)?;
+    let id = |message: &[u8]| {
+        field(attribute(message.get(BODY..)?, libc::CTRL_ATTR_FAMILY_ID as u16)?, 0)
+    };
+    batch.messages().find_map(id).map(u16::from_ne_bytes).ok_or(Errno::EPROTO)
+}
+
+/// Reads the answer to a request, and fails if it is a refusal.
+fn answer(socket: &Socket, batch: &mut Batch) -> nix::Result<()> {
+    socket.receive(batch)?;
+    let refusal = |message| {
+        let is_error = u16::from_ne_bytes(field(message, 4)?) == libc::NLMSG_ERROR as u16;
+        field(message, HEADER).map(i32::from_ne_bytes).filter(|_| is_error)
+    };
+    batch.messages().find_map(refusal).map_or(Ok(()), |code| Err(Errno::from_raw(-code)))
+}
+
+/// A generic netlink command with one attribute.
+fn command(command: u8, attribute: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![command, 1, 0, 0];
+    bytes.extend([4 + value.len() as u16, attribute].map(u16::to_ne_bytes).concat());
+    bytes.extend(value);
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+/// As much of an attribute's value as was read.
+fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    loop {
+        let length = usize::from(u16::from_ne_bytes(field(attributes, 0)?)).max(4);
+        if u16::from_ne_bytes(field(attributes, 2)?) & libc::NLA_TYPE_MASK as u16 == wanted {
+            return attributes.get(4..length.min(attributes.len()));
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
+    }
+}

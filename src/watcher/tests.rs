@@ -1,0 +1,365 @@
+//! The watcher on the real kernel. A shell stands in for the keeper.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Instant;
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{setsockopt, sockopt};
+
+use super::name::Name;
+use super::*;
+use crate::linux::sys::netlink::Socket;
+
+struct Bench {
+    watcher: Watcher<u32>,
+    directory: tempfile::TempDir,
+}
+
+struct Shell {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Shell {
+    fn pid(&self) -> i32 {
+        self.child.id() as i32
+    }
+
+    /// Waits until a program waits for a line, and returns its pid.
+    fn waiting(&mut self) -> i32 {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        line.trim().parse().unwrap()
+    }
+
+    fn go_on(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    fn end(mut self) {
+        self.child.wait().unwrap();
+    }
+}
+
+impl Bench {
+    fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let source = directory.path().join("dying.c");
+        std::fs::write(&source, include_str!("../../tests/programs/dying.c")).unwrap();
+        let mut cc = Command::new("cc");
+        cc.current_dir(&directory).args(["-pthread", "-o", "dying", "dying.c"]);
+        assert!(cc.status().unwrap().success());
+        Self { watcher: Watcher::open().unwrap(), directory }
+    }
+
+    fn stranger(&self, script: &str) -> Shell {
+        let mut child = Command::new("sh")
+            .args(["-c", &format!("{script}\nexit 0")])
+            .current_dir(&self.directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Shell { output: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    fn start(&mut self, key: u32, script: &str) -> Shell {
+        let keeper = self.stranger(script);
+        self.watcher.track(key, keeper.pid());
+        keeper
+    }
+
+    fn drain_until(&mut self, mut done: impl FnMut(&Watcher<u32>) -> bool) {
+        let start = Instant::now();
+        self.watcher.drain();
+        while !done(&self.watcher) {
+            assert!(start.elapsed() < Duration::from_secs(60));
+            let mut fds: Vec<_> =
+                self.watcher.fds().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            poll(&mut fds, 1000u16).unwrap();
+            self.watcher.drain();
+        }
+    }
+
+    /// The job's deaths as `name signal-or-code`, crashes first.
+    fn finish(&mut self, key: u32, keeper: Shell, coverage: Coverage) -> Vec<String> {
+        keeper.end();
+        self.drain_until(|watcher| !watcher.awaits_exits(key, None));
+        let news = self.watcher.take(key, Known { main_pid: Some(0), signals_sent: &[] });
+        assert_eq!(news.coverage, coverage);
+        let describe = |death: &Death| {
+            let end = death.signal.map(|signal| signal.to_string());
+            let end = end.or(death.exit_code.map(|code| code.to_string())).unwrap();
+            format!("{} {end}", death.process.command.as_deref().unwrap_or("?"))
+        };
+        news.findings.crashes.iter().chain(&news.findings.failures).map(describe).collect()
+    }
+
+    /// Runs a job to its end before anything is read, so that `/proc` is of no help.
+    fn run(&mut self, script: &str) -> Vec<String> {
+        let mut keeper = self.start(1, &format!("read go; {script}"));
+        keeper.go_on();
+        self.finish(1, keeper, Coverage::Full)
+    }
+
+    /// Runs a job whose program is seen alive once.
+    fn run_seen(&mut self, script: &str) -> Vec<String> {
+        let mut keeper = self.start(1, script);
+        keeper.waiting();
+        self.watcher.drain();
+        keeper.go_on();
+        self.finish(1, keeper, Coverage::Full)
+    }
+
+    fn run_valgrind(&mut self) -> Vec<String> {
+        let mut keeper = self.start(1, "valgrind -q ./dying wait-then-crash");
+        let program = Some(Name::new(b"dying"));
+        self.drain_until(|seen| seen.tree.members().any(|(pid, _)| seen.tree.name(pid) == program));
+        keeper.go_on();
+        self.finish(1, keeper, Coverage::Full)
+    }
+
+    /// Has a stranger fork until it is muted, and returns it with its pid.
+    fn mute_a_stranger(&mut self) -> (Shell, i32) {
+        self.watcher.drain();
+        let mut stranger = self.stranger("./dying forks 500");
+        let pid = stranger.waiting();
+        self.watcher.drain();
+        assert!(self.watcher.is_muted(pid));
+        (stranger, pid)
+    }
+}
+
+/// Runs an ignored test of this file under `wrapper`, or as the user nobody.
+fn rerun(wrapper: &[&str], test: &str, variable: &str) {
+    let mut command = match wrapper.split_first() {
+        Some((program, arguments)) => {
+            let mut command = Command::new(program);
+            command.args(arguments).arg(std::env::current_exe().unwrap());
+            command
+        }
+        None => {
+            let mut command = Command::new("/proc/self/exe");
+            command.uid(65534).gid(65534).current_dir("/").env_remove("TMPDIR");
+            command
+        }
+    };
+    command.args(["--ignored", "--exact", &format!("watch::tests::{test}")]);
+    let output = command.env("JOBPEN_TEST_EXPECTED", variable).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("1 passed"), "{text}{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_way_to_die_is_reported_once_with_the_name_and_the_status() {
+    let mut bench = Bench::new();
+    for (script, expected) in [
+        ("./dying", "dying SIGSEGV"),
+        ("sh -c 'sh -c \"./dying; :\"; :'", "dying SIGSEGV"),
+        ("./dying thread", "dying SIGSEGV"),
+        ("./dying after-main", "dying SIGSEGV"),
+        ("./dying thread-exec", "sh SIGABRT"),
+        ("./dying caught", "dying 1"),
+        ("./dying join-then-fail", "dying 3"),
+        ("./dying rename", "a\x1b[2J\n\\xff SIGSEGV"),
+        ("./dying sibling </dev/null", "dying SIGSEGV"),
+        ("sh -c 'kill -KILL $$'", "sh SIGKILL"),
+    ] {
+        for _ in 0..10 {
+            assert_eq!(bench.run(script), [expected], "{script}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_broken_pipe_and_the_keepers_own_end_are_no_news() {
+    assert_eq!(Bench::new().run("yes | head -1; exit 9"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root and valgrind"]
+fn the_program_under_valgrind_is_named() {
+    assert_eq!(Bench::new().run_valgrind(), ["dying SIGSEGV"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fifty_jobs_get_their_own_crashes_while_strangers_crash() {
+    let mut bench = Bench::new();
+    let stranger = bench.stranger("for i in $(seq 300); do ./dying; done");
+    let script = |key| format!("read go; ln dying job{key}; ./job{key}; ./job{key} thread");
+    let mut keepers: Vec<_> = (0..50).map(|key| bench.start(key, &script(key))).collect();
+    keepers.iter_mut().for_each(Shell::go_on);
+    for (key, keeper) in (0..).zip(keepers) {
+        let crash = format!("job{key} SIGSEGV");
+        assert_eq!(bench.finish(key, keeper, Coverage::Full), [crash.as_str(); 2]);
+    }
+    stranger.end();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pid_that_changes_hands_takes_neither_job_nor_name_with_it() {
+    let mut bench = Bench::new();
+    let mut keeper = bench.start(1, "sh -c 'echo $$'; read pid; ./dying as $pid ours");
+    let pid = keeper.waiting();
+    bench.drain_until(|watcher| !watcher.awaits_exits(1, None));
+    // A second watcher shows when each holder's exit has been reported.
+    let mut witness = Bench::new();
+    let mut stranger = |bench: &Bench| {
+        let shell = bench.stranger(&format!("./dying as {pid} theirs"));
+        witness.watcher.track(1, shell.pid());
+        witness.finish(1, shell, Coverage::Full)
+    };
+    assert_eq!(stranger(&bench), ["theirs SIGSEGV", "theirs SIGABRT"]);
+    writeln!(keeper.child.stdin.as_mut().unwrap(), "{pid}").unwrap();
+    assert_eq!(bench.finish(1, keeper, Coverage::Full), ["ours SIGSEGV", "ours SIGABRT"]);
+    assert_eq!(stranger(&bench).len(), 2);
+    assert_eq!(bench.watcher.drain(), [0; 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn after_lost_events_coverage_is_partial_and_blame_stays_right() {
+    let mut bench = Bench::new();
+    let mut keeper = bench.start(1, "./dying forks 0; ./dying wait-then-child");
+    let first = keeper.waiting();
+    bench.watcher.drain();
+    setsockopt(&bench.watcher.connector, sockopt::RcvBufForce, &0).unwrap();
+    bench.stranger("./dying forks 50 </dev/null").end();
+    // Unheard: one of the job's processes ends, another begins, and a stranger gets the old pid.
+    keeper.go_on();
+    keeper.waiting();
+    let mut heir = bench.stranger(&format!("./dying as-waiting {first}"));
+    assert_eq!(heir.waiting(), first);
+    assert_eq!(bench.watcher.drain(), [1]);
+    setsockopt(&bench.watcher.connector, sockopt::RcvBufForce, &(8 << 20)).unwrap();
+    bench.watcher.drain();
+    heir.go_on();
+    heir.end();
+    keeper.go_on();
+    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_adopted_job_is_watched_from_then_on() {
+    let mut bench = Bench::new();
+    let mut keeper = bench.stranger("./dying wait-then-crash; ./dying caught");
+    let pid = keeper.waiting();
+    bench.watcher.adopt(1, keeper.pid(), &[pid]);
+    keeper.go_on();
+    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn so_are_its_processes_that_were_born_after_the_list_was_made() {
+    let mut bench = Bench::new();
+    let mut keeper = bench.stranger("sh -c './dying wait-then-crash; ./dying caught; exit 0'");
+    keeper.waiting();
+    bench.watcher.adopt(1, keeper.pid(), &[]);
+    keeper.go_on();
+    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn many_forks_leave_nothing_behind() {
+    let mut bench = Bench::new();
+    let mut keeper = bench.start(1, "./dying forks 5000");
+    keeper.waiting();
+    bench.drain_until(|watcher| watcher.tree.members().len() == 1);
+    keeper.go_on();
+    assert_eq!(bench.finish(1, keeper, Coverage::Full), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_heard() {
+    let mut bench = Bench::new();
+    let (stranger, pid) = bench.mute_a_stranger();
+    assert_eq!(bench.run("./dying thread; false | cat"), ["dying SIGSEGV", "sh 1"]);
+    stranger.end();
+    bench.drain_until(|watcher| !watcher.is_muted(pid));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_front_is_never_muted_however_much_it_forks() {
+    let mut bench = Bench::new();
+    let forks = "for i in $(seq 300); do (:); done";
+    let script = format!("{forks}; sleep 60 & echo $!; read go; {forks}; echo 0; read go; kill $!");
+    let mut front = bench.stranger(&script);
+    let keeper = front.waiting();
+    bench.watcher.drain();
+    assert!(bench.watcher.is_muted(front.pid()));
+    bench.watcher.track(1, keeper);
+    assert!(bench.watcher.confirm_front(1, front.pid()));
+    assert!(!bench.watcher.is_muted(front.pid()));
+    front.go_on();
+    front.waiting();
+    bench.watcher.drain();
+    assert!(!bench.watcher.is_muted(front.pid()));
+    front.end();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_user_gets_crashes_or_is_told_that_the_kernel_refuses() {
+    rerun(&[], "inner_as_nobody", "");
+}
+
+#[test]
+#[ignore = "run as the user nobody by another test"]
+fn inner_as_nobody() {
+    match (Watcher::<u32>::open(), Socket::open(libc::NETLINK_CONNECTOR, 1)) {
+        (Err(why), Err(Errno::EPERM)) => assert!(why.0.contains("root or CAP_NET_ADMIN"), "{why}"),
+        (watcher, _) => {
+            let why = watcher.unwrap().why_names_may_be_missing().unwrap().to_string();
+            assert_eq!(why, "taskstats needs root or CAP_NET_ADMIN");
+            without_taskstats_a_name_is_right_or_missing();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn without_taskstats_a_name_is_right_or_missing() {
+    let mut bench = Bench::new();
+    bench.watcher.taskstats = Err(Error("turned off".into()));
+    let (stranger, _) = bench.mute_a_stranger();
+    assert_eq!(bench.run_seen("./dying wait-then-crash"), ["dying SIGSEGV"]);
+    assert_eq!(bench.run_seen("./dying wait-then-child"), ["dying SIGSEGV"]);
+    assert_eq!(bench.run("./dying rename"), ["a\x1b[2J\n\\xff SIGSEGV"]);
+    // Neither may be taken for the shell that is its parent.
+    let wrapped = "sh -c './dying forks 0; ./dying; :'";
+    assert_eq!(bench.run_seen(wrapped), ["? SIGSEGV"]);
+    let sibling = bench.run_seen("sh -c './dying sibling; :'");
+    assert!(sibling == ["? SIGSEGV"] || sibling == ["dying SIGSEGV"], "{sibling:?}");
+    for script in ["./dying thread", "./dying after-main"] {
+        assert_eq!(bench.run(script), ["? SIGSEGV"]);
+    }
+    stranger.end();
+    assert_eq!(bench.run_valgrind(), ["dying SIGSEGV"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_refusal_in_a_namespace_is_explained() {
+    rerun(&["unshare", "--pid", "--fork"], "inner_is_refused", "pid or user namespace");
+    rerun(&["unshare", "--user"], "inner_is_refused", "user namespace");
+    rerun(&["unshare", "--net"], "inner_is_refused", "network namespace");
+}
+
+#[test]
+#[ignore = "run in namespaces by a_refusal_in_a_namespace_is_explained"]
+fn inner_is_refused() {
+    let error = Watcher::<u32>::open().err().unwrap().to_string();
+    assert!(error.contains(&std::env::var("JOBPEN_TEST_EXPECTED").unwrap()), "{error}");
+}
