@@ -4,7 +4,7 @@ use nix::unistd::{Group, Pid, geteuid};
 
 use super::{Answer, refuse};
 use crate::error::Result;
-use crate::job::{Allowances, OsText, Owner};
+use crate::job::{InheritedLimits, OsText, Owner};
 use crate::linux::procs;
 use crate::linux::users::{Account, Identity};
 
@@ -58,17 +58,19 @@ impl Caller {
     }
 
     /// Read from the calling process, as a request could claim anything.
-    pub fn allowances(self) -> Answer<Allowances> {
+    pub fn inherited_limits(self) -> Answer<InheritedLimits> {
         let read = |pid: Pid| {
-            let allowances =
-                Allowances { rlimits: procs::rlimits(pid)?, nice: procs::stat(pid)?.nice as i32 };
+            let inherited_limits = InheritedLimits {
+                rlimits: procs::rlimits(pid)?,
+                nice: procs::stat(pid)?.nice as i32,
+            };
             // Checked last: the caller may have gone, and its pid passed to someone else.
             let uids = procs::status(pid, "Uid")?;
             let is_callers = uids.split_whitespace().all(|uid| uid.parse() == Ok(self.uid));
-            (is_callers || self.uid == 0).then_some(allowances)
+            (is_callers || self.uid == 0).then_some(inherited_limits)
         };
         match self.pid.filter(|pid| *pid > 0).map(Pid::from_raw).and_then(read) {
-            Some(allowances) => Ok(allowances),
+            Some(inherited_limits) => Ok(inherited_limits),
             None => refuse!(
                 Refused,
                 "cannot read the resource limits of the process that connected; it must still be \

@@ -64,7 +64,7 @@ impl Agent {
                 state: None,
                 main_exit: None,
                 drain_by: None,
-                deeds: 0,
+                actions: 0,
             }));
             live.ticket.attempt
         })?;
@@ -204,11 +204,11 @@ impl Tending {
 
     async fn launch(&mut self) -> Result<Found> {
         let (agent, id) = (&self.agent, self.id);
-        let Some((mut launch, allowances)) =
+        let Some((mut launch, inherited_limits)) =
             self.rules.clone().and_then(|rules| agent.launch_of(id, rules))
         else {
-            return Ok(Found::End(End::CannotStart(Error(
-                "its environment was lost from the history".into(),
+            return Ok(Found::End(End::CannotStart(Error::new(
+                "its environment was lost from the history",
             ))));
         };
         let (keeper, mut line) = agent.nursery.hire().await?;
@@ -228,7 +228,7 @@ impl Tending {
         line.send(&Assignment::Start {
             spool: self.spool.clone(),
             launch: Box::new(launch),
-            allowances,
+            inherited_limits,
         })
         .await;
         Ok(Found::Keeper(line))
@@ -333,7 +333,7 @@ impl Tending {
                 Some(Message::Reply { id, error }) => {
                     if let Some((_, reply)) = self.unanswered.remove(&id) {
                         // The caller may have hung up.
-                        drop(reply.send(error.map_or(Ok(()), |error| Err(Error(error)))));
+                        drop(reply.send(error.map_or(Ok(()), |error| Err(Error::new(error)))));
                     }
                 }
                 Some(Message::Drain) => is_draining = self.agent.drain_watcher(self.id),

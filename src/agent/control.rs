@@ -12,7 +12,7 @@ use super::live::Stage;
 use super::{Agent, Answer, Denial, aside, deciding, refuse};
 use crate::agent::api::{self, Fault};
 use crate::error::Result;
-use crate::job::{Cause, Deed, Holder, JobId, Owner, Phase, Record, Stop, plain};
+use crate::job::{Cause, JobAction, JobId, Owner, Phase, Record, Stop, Suspender, plain};
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
 use crate::linux::users;
@@ -111,7 +111,7 @@ impl Agent {
         self: &Rc<Self>,
         caller: Caller,
         id: JobId,
-        deed: Deed,
+        action: JobAction,
     ) -> Answer<Record> {
         let owner = match self.with_job(id, |live| live.ticket.owner.clone()) {
             Some(owner) => owner,
@@ -133,16 +133,23 @@ impl Agent {
             0 => "root".into(),
             uid => aside(move || users::name_of(uid)).await?,
         };
-        if matches!(deed, Deed::Vacate | Deed::Kill) && self.dismiss(id, deed.reason(&who)) {
+        if matches!(action, JobAction::Vacate | JobAction::Kill)
+            && self.dismiss(id, action.reason(&who))
+        {
             // `Kill` waits afterwards, so that killing many jobs takes one flush.
-            return if deed == Deed::Kill { self.show(id).await } else { self.wait(id).await };
+            return if action == JobAction::Kill {
+                self.show(id).await
+            } else {
+                self.wait(id).await
+            };
         }
-        if deed.needs_processes() && self.with_job(id, |live| live.phase()) == Some(Phase::Pending)
+        if action.needs_processes()
+            && self.with_job(id, |live| live.phase()) == Some(Phase::Pending)
         {
             refuse!(Refused, "it has not started; `jobpen kill` takes it out of the queue");
         }
-        self.ration(caller, id, deed)?;
-        for request in Request::for_deed(deed, &who, Holder::of(caller.uid, owner.uid)) {
+        self.ration(caller, id, action)?;
+        for request in Request::for_action(action, &who, Suspender::of(caller.uid, owner.uid)) {
             let patience = if matches!(request, Request::Reclaim) {
                 KEEPER_PATIENCE * 100
             } else {
@@ -151,7 +158,7 @@ impl Agent {
             match tokio::time::timeout(patience, self.call(id, request)).await {
                 Ok(Some(Ok(()))) => {}
                 Ok(Some(Err(error))) => refuse!(Refused, "{error}"),
-                Ok(None) if deed.needs_processes() => refuse!(Refused, "{}", Refusal::Finished),
+                Ok(None) if action.needs_processes() => refuse!(Refused, "{}", Refusal::Finished),
                 Ok(None) => {}
                 Err(_) => refuse!(
                     Failed,

@@ -129,7 +129,7 @@ impl Agent {
             false => self.sense(needs).await,
         };
         let readings = readings.unwrap_or_else(|error| {
-            self.mention_once(error.0);
+            self.mention_once(error.to_string());
             Readings::default()
         });
         self.sensing.all_at.set((needs == Needs::ALL).then(clock::now));

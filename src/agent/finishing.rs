@@ -48,9 +48,12 @@ fn final_record(live: &Live, end: End) -> Record {
             };
             Record { stop: Some(stop), ..without_keeper(Outcome::NotStarted, reason) }
         }
-        End::CannotStart(Error(message)) => Record {
-            start_failure: Some(StartFailure { step: StartStep::Setup, message: message.clone() }),
-            ..without_keeper(Outcome::NotStarted, message)
+        End::CannotStart(error) => Record {
+            start_failure: Some(StartFailure {
+                step: StartStep::Setup,
+                message: error.to_string(),
+            }),
+            ..without_keeper(Outcome::NotStarted, error.to_string())
         },
         End::Lost(reason) => {
             Record { crash_coverage: Coverage::Partial, ..without_keeper(Outcome::Lost, reason) }

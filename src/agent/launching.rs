@@ -28,7 +28,7 @@ impl Agent {
         &self,
         id: JobId,
         rules: Rules,
-    ) -> Option<(Launch, crate::job::Allowances)> {
+    ) -> Option<(Launch, crate::job::InheritedLimits)> {
         let jobs = self.jobs.borrow();
         let live = jobs.get(&id)?;
         let (ticket, environment) = (&live.ticket, live.environment.as_deref()?.to_vec());
@@ -66,7 +66,7 @@ impl Agent {
                 rules,
             },
         };
-        Some((launch, (*ticket.allowances).clone()))
+        Some((launch, (*ticket.inherited_limits).clone()))
     }
 
     /// Erases the environment of a job that has started and cannot start again.

@@ -52,7 +52,7 @@ pub struct Attempt {
     /// Set while the keeper waits for the watcher's last findings.
     pub drain_by: Option<Moment>,
     /// How often callers have acted on it.
-    pub deeds: u32,
+    pub actions: u32,
 }
 
 impl Attempt {

@@ -89,7 +89,7 @@ type Answer<T> = Result<T, Denial>;
 
 impl From<Error> for Denial {
     fn from(error: Error) -> Self {
-        Self(Fault::Failed, error.0)
+        Self(Fault::Failed, error.to_string())
     }
 }
 
@@ -130,5 +130,5 @@ async fn aside<T: Send + 'static>(
 ) -> crate::error::Result<T> {
     tokio::task::spawn_blocking(work)
         .await
-        .map_err(|error| Error(format!("a thread failed: {error}")))
+        .map_err(|error| Error::new(format!("a thread failed: {error}")))
 }

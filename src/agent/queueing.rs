@@ -13,7 +13,7 @@ use super::live::Live;
 use super::{Agent, Answer, Denial, aside, refuse};
 use crate::agent::api::{Fault, MAX_BATCH};
 use crate::job::{
-    Allowances, Event, EventKind, Invalid, JobId, JobSpec, OsText, Size, Submission, plain,
+    Event, EventKind, InheritedLimits, Invalid, JobId, JobSpec, OsText, Size, Submission, plain,
     set_variable,
 };
 use crate::linux::clock;
@@ -108,7 +108,8 @@ fn accounts(
     let mut accounts = BTreeMap::from([(None, own)]);
     for name in others {
         caller.require_privilege("submit as another user")?;
-        let account = Account::named(&name).map_err(|error| Denial(Fault::Refused, error.0))?;
+        let account =
+            Account::named(&name).map_err(|error| Denial(Fault::Refused, error.to_string()))?;
         accounts.insert(Some(name), account);
     }
     Ok(accounts)
@@ -117,7 +118,7 @@ fn accounts(
 /// What all the jobs of one call have in common.
 struct Batch {
     accounts: BTreeMap<Option<String>, Account>,
-    allowances: Arc<Allowances>,
+    inherited_limits: Arc<InheritedLimits>,
     environment: Vec<OsText>,
     cluster: JobId,
     submitter: String,
@@ -155,7 +156,7 @@ impl Agent {
         environment: Vec<OsText>,
         reserved: Option<Range<u64>>,
     ) -> Answer<Vec<JobId>> {
-        let allowances = Arc::new(caller.allowances()?);
+        let inherited_limits = Arc::new(caller.inherited_limits()?);
         let mut others: Vec<String> = jobs.iter().filter_map(|job| job.spec.user.clone()).collect();
         others.sort_unstable();
         others.dedup();
@@ -173,7 +174,7 @@ impl Agent {
         let batch = Batch {
             is_privileged: caller.is_privileged(),
             accounts,
-            allowances,
+            inherited_limits,
             environment,
             cluster: JobId::Agent(numbers.start),
             submitter,
@@ -227,7 +228,7 @@ impl Agent {
     fn prepare(&self, batch: &Batch, job: Submission, id: JobId) -> Answer<Unfinished> {
         let Submission { mut spec, environment: own } = job;
         spec.check()?;
-        let refused = |error: crate::error::Error| Denial(Fault::Refused, error.0);
+        let refused = |error: crate::error::Error| Denial(Fault::Refused, error.to_string());
         self.placement.check_limits(&spec.limits, &self.controllers).map_err(refused)?;
         let capacity = self.scheduler.borrow().settings().capacity.to_owned();
         if let Some(memory) = spec.limits.memory.filter(|memory| *memory > capacity.memory()) {
@@ -287,7 +288,7 @@ impl Agent {
             owner: account.owner(),
             submitted_at: clock::wall(),
             identity: geteuid().is_root().then(|| account.identity.clone()),
-            allowances: batch.allowances.clone(),
+            inherited_limits: batch.inherited_limits.clone(),
             cluster: batch.cluster,
             may_requeue: spec.requeue,
             claim: None,

@@ -26,7 +26,7 @@ fn from_spool(job: &Job) -> Unfinished {
         owner: job.owner.clone(),
         submitted_at: job.submitted_at,
         identity: None,
-        allowances: Arc::default(),
+        inherited_limits: Arc::default(),
         cluster: job.id,
         may_requeue: false,
         claim: None,
@@ -138,8 +138,8 @@ impl Agent {
                     .into(),
             ),
             _ if has_run => End::Lost("its keeper and its spool are gone".into()),
-            (Err(Error(why)), _) => {
-                End::CannotStart(Error(format!("this release refuses the job: {why}")))
+            (Err(why), _) => {
+                End::CannotStart(Error::new(format!("this release refuses the job: {why}")))
             }
             (Ok(job), claim) => {
                 // Left in the history, the claim would make the job lost at the next boot.

@@ -114,7 +114,7 @@ pub fn run(options: Options) -> Result<()> {
     let mut log = logging::start()?;
     swept
         .err()
-        .map(|error| error.0)
+        .map(|error| error.to_string())
         .into_iter()
         .chain(findings)
         .for_each(|line| tracing::warn!("{line}"));

@@ -217,7 +217,8 @@ impl Agent {
                 tracing::info!("reloaded the configuration");
             }
             Err(error) => {
-                let words: Vec<&str> = error.0.lines().take(2).map(str::trim).collect();
+                let text = error.to_string();
+                let words: Vec<&str> = text.lines().take(2).map(str::trim).collect();
                 tracing::error!(
                     "the old configuration stays, as the new one is bad: {}",
                     plain(words.join(" "))

@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::{OUR_FAILURE, why};
 use crate::client::Jobs;
 use crate::error::{Context, Result, fail};
-use crate::job::{Deed, Holder, JobId, Phase, Record, Signal, plain};
+use crate::job::{JobAction, JobId, Phase, Record, Signal, Suspender, plain};
 
 #[derive(clap::Args)]
 pub struct Targets {
@@ -65,22 +65,24 @@ impl Targets {
     }
 }
 
-pub fn act(targets: Targets, deed: Deed) -> Result<ExitCode> {
+pub fn act(targets: Targets, action: JobAction) -> Result<ExitCode> {
     let mut jobs = Jobs::open(note)?;
-    let applies = |record: &Record| match deed {
-        Deed::Suspend { .. } => (Phase::Starting..Phase::Vacating).contains(&record.phase),
-        Deed::Signal(_) | Deed::Continue => record.phase != Phase::Pending,
-        Deed::Vacate | Deed::Kill => true,
+    let applies = |record: &Record| match action {
+        JobAction::Suspend { .. } => (Phase::Starting..Phase::Vacating).contains(&record.phase),
+        JobAction::Signal(_) | JobAction::Continue => record.phase != Phase::Pending,
+        JobAction::Vacate | JobAction::Kill => true,
     };
-    let what = |id: JobId| move || format!("cannot {} job {id}", deed.verb());
+    let what = |id: JobId| move || format!("cannot {} job {id}", action.verb());
     let ids = targets.resolve(&mut jobs, applies)?;
     // Every job is told before any is waited for, so that a stuck one delays no other.
-    let told: Vec<Result<Record>> =
-        ids.into_iter().map(|id| id.and_then(|id| jobs.act(id, deed).context(what(id)))).collect();
+    let told: Vec<Result<Record>> = ids
+        .into_iter()
+        .map(|id| id.and_then(|id| jobs.act(id, action).context(what(id))))
+        .collect();
     let mut status = ExitCode::SUCCESS;
     let mut progress = Progress::new(told.iter().flatten().map(|record| record.id));
     for record in told {
-        match record.and_then(|record| conclude(&mut jobs, &mut progress, record, deed)) {
+        match record.and_then(|record| conclude(&mut jobs, &mut progress, record, action)) {
             Ok(record) if targets.json => say_json(&record)?,
             Ok(_) => {}
             Err(error) => {
@@ -96,26 +98,26 @@ fn conclude(
     jobs: &mut Jobs,
     progress: &mut Progress,
     record: Record,
-    deed: Deed,
+    action: JobAction,
 ) -> Result<Record> {
     let id = record.id;
-    match deed {
-        Deed::Kill => {
+    match action {
+        JobAction::Kill => {
             let record = progress.wait(jobs, id)?;
             if record.stuck {
                 fail!("job {id} is stuck: {}; see `jobpen why {id}`", record.reason);
             }
             return Ok(record);
         }
-        Deed::Continue if !record.suspended_by.is_empty() => {
-            let holders: Vec<&str> =
-                record.suspended_by.iter().copied().map(Holder::word).collect();
+        JobAction::Continue if !record.suspended_by.is_empty() => {
+            let suspenders: Vec<&str> =
+                record.suspended_by.iter().copied().map(Suspender::word).collect();
             note(format!(
                 "job {id} is still suspended by {}; see `jobpen why {id}`",
-                holders.join(" and ")
+                suspenders.join(" and ")
             ));
         }
-        Deed::Suspend { reclaim: true } => {
+        JobAction::Suspend { reclaim: true } => {
             note(format!(
                 "job {id}: {} reclaimed in all",
                 record.usage.reclaimed_bytes.unwrap_or_default()

@@ -59,7 +59,7 @@ fn limited(name: &str, detail: impl ToString, cure: impl ToString) -> Check {
 fn vital(name: &str, result: Result<String>) -> Check {
     let error = match result {
         Ok(detail) => return ok(name, detail),
-        Err(error) => error.0,
+        Err(error) => error.to_string(),
     };
     let (cause, cure) =
         error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));

@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser};
 #[cfg(fuzzing)]
 pub use self::why::{Why, notes};
 use crate::error::Result;
-use crate::job::{Deed, plain};
+use crate::job::{JobAction, plain};
 use crate::keeper::nursery;
 use crate::watcher::lookout::node as node_watcher;
 
@@ -93,12 +93,12 @@ impl Command {
             Self::Wait(targets) => control::wait(targets),
             Self::Events(args) => events::run(args),
             Self::Suspend(args) => {
-                control::act(args.targets, Deed::Suspend { reclaim: args.reclaim })
+                control::act(args.targets, JobAction::Suspend { reclaim: args.reclaim })
             }
-            Self::Continue(targets) => control::act(targets, Deed::Continue),
-            Self::Vacate(targets) => control::act(targets, Deed::Vacate),
-            Self::Kill(targets) => control::act(targets, Deed::Kill),
-            Self::Signal(args) => control::act(args.targets, Deed::Signal(args.signal)),
+            Self::Continue(targets) => control::act(targets, JobAction::Continue),
+            Self::Vacate(targets) => control::act(targets, JobAction::Vacate),
+            Self::Kill(targets) => control::act(targets, JobAction::Kill),
+            Self::Signal(args) => control::act(args.targets, JobAction::Signal(args.signal)),
             Self::Agent(args) => agent::run(args),
             Self::Watcher => node_watcher::serve(output::note).map(|()| ExitCode::SUCCESS),
             Self::Drain(args) => node::drain(args),
@@ -127,7 +127,8 @@ pub fn main(words: &[OsString]) -> ExitCode {
         Ok(Ok(status)) => status,
         Ok(Err(error)) => {
             // A diagnostic has several lines.
-            let lines: Vec<String> = error.0.lines().map(|line| plain(line).to_string()).collect();
+            let lines: Vec<String> =
+                error.to_string().lines().map(|line| plain(line).to_string()).collect();
             output::note(lines.join("\n"));
             failure.into()
         }

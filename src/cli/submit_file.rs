@@ -32,7 +32,7 @@ impl CheckedFile {
             environment: current_environment(),
             now: jiff::ZonedDateTime::now(),
         };
-        let source = disk::source(path).map_err(|error| Error(plain(error).to_string()))?;
+        let source = disk::source(path).map_err(|error| Error::new(plain(error).to_string()))?;
         let file = SubmitFile::read(source, submitter, &disk::Disk)?;
         let (trial, warnings) = file.jobs(TRIAL_CLUSTER)?;
         // Before the paths: a misspelt `initialdir` is the likely cause of a missing input.

@@ -28,7 +28,7 @@ pub enum CallError {
 
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
-        Self(error.to_string())
+        Self::new(error)
     }
 }
 

@@ -6,7 +6,7 @@ use super::agent::{CallError, Client};
 use super::kept::Kept;
 use crate::agent::api::{self, Fault};
 use crate::error::{Error, Result, fail};
-use crate::job::{Deed, Event, Holder, JobId, Record, Span, plain};
+use crate::job::{Event, JobAction, JobId, Record, Span, Suspender, plain};
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
 use crate::linux::{clock, dirs, users};
@@ -266,26 +266,28 @@ impl Jobs {
     }
 
     /// Does not wait for a killed job to be gone; [`Self::wait`] does.
-    pub fn act(&mut self, id: JobId, deed: Deed) -> Result<Record> {
+    pub fn act(&mut self, id: JobId, action: JobAction) -> Result<Record> {
         let Some(mut kept) = self.kept(id)? else {
-            let (method, parameters) = match deed {
-                Deed::Suspend { reclaim } => {
+            let (method, parameters) = match action {
+                JobAction::Suspend { reclaim } => {
                     ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on(id) })
                 }
-                Deed::Continue => ("Continue", on(id)),
-                Deed::Vacate => ("Vacate", on(id)),
-                Deed::Kill => ("Kill", api::OnJob { wait: Some(false), ..on(id) }),
-                Deed::Signal(signal) => ("Signal", api::OnJob { signal: Some(signal), ..on(id) }),
+                JobAction::Continue => ("Continue", on(id)),
+                JobAction::Vacate => ("Vacate", on(id)),
+                JobAction::Kill => ("Kill", api::OnJob { wait: Some(false), ..on(id) }),
+                JobAction::Signal(signal) => {
+                    ("Signal", api::OnJob { signal: Some(signal), ..on(id) })
+                }
             };
             return Ok(self.agent_for(id)?.call(method, parameters)?);
         };
-        if matches!(deed, Deed::Vacate | Deed::Kill) && may_be_requeued(&kept) {
+        if matches!(action, JobAction::Vacate | JobAction::Kill) && may_be_requeued(&kept) {
             kept.spool.dismiss()?;
         }
         let actor = geteuid().as_raw();
-        let holder = Holder::of(actor, kept.replay.header.job.owner.uid);
-        for request in Request::for_deed(deed, &users::name_of(actor), holder) {
-            if !kept.call(&request)? && deed.needs_processes() {
+        let suspender = Suspender::of(actor, kept.replay.header.job.owner.uid);
+        for request in Request::for_action(action, &users::name_of(actor), suspender) {
+            if !kept.call(&request)? && action.needs_processes() {
                 fail!("{}", Refusal::Finished);
             }
         }

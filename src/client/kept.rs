@@ -155,7 +155,7 @@ impl Kept {
             let message = self.hear()?;
             is_sent = message.is_some();
             if let Some(Message::Reply { error, .. }) = message {
-                return error.map_or(Ok(true), |error| Err(Error(error)));
+                return error.map_or(Ok(true), |error| Err(Error::new(error)));
             }
         }
         // The reply follows the entry, and a signal may be what ended the job.

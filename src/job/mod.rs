@@ -1,6 +1,6 @@
 //! The values that describe a job. No I/O happens here.
 
-mod deed;
+mod action;
 mod environment;
 mod event;
 mod id;
@@ -15,28 +15,36 @@ mod spec;
 mod text;
 mod time;
 
-pub use deed::Deed;
+pub use action::JobAction;
 pub use environment::{current_environment, set_variable, variable};
 pub use event::{Event, EventKind};
 pub use id::{JobId, JobName};
-pub use inherited::Allowances;
+pub use inherited::InheritedLimits;
 pub use ladder::Ladder;
 pub use limits::{CpuList, Cpus, Limit, Limits};
 pub use record::{
-    Cause, Coverage, Death, Exit, Findings, Holder, OomScope, OutOfMemory, Outcome, Phase, Process,
-    Record, StartFailure, StartStep, Stop, StuckProcess, Usage,
+    Cause, Coverage, Death, Exit, Findings, OomScope, OutOfMemory, Outcome, Phase, Process, Record,
+    StartFailure, StartStep, Stop, StuckProcess, Suspender, Usage,
 };
-pub use resources::Room;
+pub use resources::Resources;
 pub use signal::{Signal, StopSignal};
 pub use size::Size;
 pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, Owner, SignalTo, Submission, program_name};
 pub use text::{OsText, plain, shell_words};
 pub use time::{Moment, Span};
 
+use crate::error::{Error, ErrorKind};
+
 /// A value that was refused. The text names the cause and the cure.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub String);
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::of(ErrorKind::Invalid, invalid)
+    }
+}
 
 /// Stores a type as the text that its `Display` writes and its `FromStr` checks.
 macro_rules! serde_as_text {

@@ -21,8 +21,8 @@ words! {
 }
 
 words! {
-    /// Who keeps a job suspended. Each lifts only its own hold.
-    Holder {
+    /// Who keeps a job suspended. Each lifts only its own suspension.
+    Suspender {
         Operator = "operator",
         Admin = "admin",
         Policy = "policy",
@@ -319,7 +319,7 @@ pub struct Record {
     pub main_pid: Option<i32>,
     pub keeper_pid: Option<i32>,
     pub phase: Phase,
-    pub suspended_by: Vec<Holder>,
+    pub suspended_by: Vec<Suspender>,
     pub frozen: bool,
     pub stuck: bool,
     pub outcome: Option<Outcome>,

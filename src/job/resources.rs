@@ -7,12 +7,12 @@ use super::Size;
 
 /// Processors and memory, as admission counts them. Subtraction stops at zero.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Room {
+pub struct Resources {
     pub millicpus: u64,
     pub memory: Size,
 }
 
-impl Room {
+impl Resources {
     pub fn cpus(self) -> f64 {
         self.millicpus as f64 / 1e3
     }
@@ -26,7 +26,7 @@ impl Room {
     }
 }
 
-impl Add for Room {
+impl Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -37,7 +37,7 @@ impl Add for Room {
     }
 }
 
-impl Sub for Room {
+impl Sub for Resources {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -48,7 +48,7 @@ impl Sub for Room {
     }
 }
 
-impl fmt::Display for Room {
+impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} CPU{}", self.cpus(), if self.millicpus == 1000 { "" } else { "s" })?;
         match self.memory {

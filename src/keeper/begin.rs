@@ -165,7 +165,7 @@ pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parti
     if let (Manner::Transparent(_), Some(front)) = (&manner, &mut post.first_peer) {
         let mut is_watched = [0];
         if front.read_exact(&mut is_watched).is_err() {
-            ready = Err(Error("`jobpen run` was killed before the job started".into()));
+            ready = Err(Error::new("`jobpen run` was killed before the job started"));
         }
         launch.is_watched = is_watched == [1];
     }
@@ -239,7 +239,7 @@ impl Keeper<'_> {
         match (self.life().phase(), self.life().unsent_signal(&self.header.job.rules)) {
             (Phase::Killing, _) => self.start_killing(),
             (_, Some(signal)) => self.queue_step(signal),
-            (_, None) => self.apply_holds(),
+            (_, None) => self.apply_suspensions(),
         }
         if resumption.must_vacate && (self.facts.populated || self.main.pid().is_some()) {
             self.vacate(Cause::KeeperDied, "the job's keeper died".into());

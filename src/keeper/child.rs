@@ -17,7 +17,7 @@ use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, set
 use super::exec::exec;
 use super::spawning::Outfit;
 use crate::error::{Context, Result};
-use crate::job::{Allowances, OsText, Signal, StartFailure, StartStep, plain};
+use crate::job::{InheritedLimits, OsText, Signal, StartFailure, StartStep, plain};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::sys::{descriptors, process, signals};
 use crate::linux::users::Identity;
@@ -63,7 +63,7 @@ pub enum Manner {
     /// As if `run` were not there.
     Transparent(Inheritance),
     /// With nothing of the agent's.
-    Clean(Allowances),
+    Clean(InheritedLimits),
 }
 
 pub struct Child<'a> {
@@ -76,7 +76,7 @@ pub struct Child<'a> {
 }
 
 fn at<T>(step: StartStep, result: Result<T>) -> Result<T, StartFailure> {
-    result.map_err(|error| StartFailure { step, message: error.0 })
+    result.map_err(|error| StartFailure { step, message: error.to_string() })
 }
 
 impl Child<'_> {
@@ -106,7 +106,7 @@ impl Child<'_> {
         }
         let own = match &self.outfit.manner {
             Manner::Transparent(inheritance) => inherit(inheritance),
-            Manner::Clean(allowances) => self.start_clean(allowances),
+            Manner::Clean(inherited_limits) => self.start_clean(inherited_limits),
         };
         at(StartStep::Setup, own)?;
         self.tell(&[WEANED]);
@@ -125,7 +125,7 @@ impl Child<'_> {
         self.open_streams()
     }
 
-    fn start_clean(&self, allowances: &Allowances) -> Result<()> {
+    fn start_clean(&self, inherited_limits: &InheritedLimits) -> Result<()> {
         descriptors::close_others_in_child(&[self.report.as_fd()]);
         setsid().context(|| "cannot start a session")?;
         // The agent is shielded from the OOM killer, and its jobs must not be. Without privilege,
@@ -134,7 +134,7 @@ impl Child<'_> {
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
             written => written.context(|| "cannot reset oom_score_adj")?,
         }
-        for (resource, &(soft, hard)) in RESOURCES.into_iter().zip(&allowances.rlimits) {
+        for (resource, &(soft, hard)) in RESOURCES.into_iter().zip(&inherited_limits.rlimits) {
             // An agent without privilege cannot give more than it has.
             let lowered = |_| {
                 let most = getrlimit(resource)?.1.min(hard);
@@ -143,7 +143,7 @@ impl Child<'_> {
             let set = setrlimit(resource, soft, hard).or_else(lowered);
             set.context(|| format!("cannot set {resource:?}"))?;
         }
-        match process::set_nice(allowances.nice) {
+        match process::set_nice(inherited_limits.nice) {
             Ok(()) | Err(nix::Error::EACCES) => {}
             error => error.context(|| "cannot set the nice value")?,
         }

@@ -39,7 +39,7 @@ impl Keeper<'_> {
     /// at which all processors together could have used the rest.
     pub(super) fn check_cpu_time(&mut self) {
         let Some(limit) = self.header.job.spec.cpu_time else { return };
-        if self.life().stop().is_some() || !self.life().holds().is_empty() {
+        if self.life().stop().is_some() || !self.life().suspended_by().is_empty() {
             self.gauges.cpu_check = None;
             return;
         }
@@ -83,7 +83,7 @@ impl Keeper<'_> {
 
     /// The write blocks, so another process makes it.
     pub(super) fn start_reclaiming(&mut self) -> Result<()> {
-        if self.life().holds().is_empty() {
+        if self.life().suspended_by().is_empty() {
             fail!("only a suspended job's memory is reclaimed");
         }
         let cgroup = self.pen.as_ref().map(|pen| &pen.cgroup).filter(|c| c.has("memory.reclaim"));

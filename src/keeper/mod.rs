@@ -28,7 +28,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signalfd::SignalFd;
 
 use crate::error::{Context, Result};
-use crate::job::{Cause, EventKind, Exit, Holder, JobId, Moment, Phase, Signal, Span};
+use crate::job::{Cause, EventKind, Exit, JobId, Moment, Phase, Signal, Span, Suspender};
 use crate::lifecycle::{Action, Input, Order, Refusal};
 use crate::linux::cgroup::Facts;
 use crate::linux::sys::process;
@@ -114,7 +114,7 @@ impl Keeper<'_> {
 
     /// Turns a failure into a warning.
     fn tolerate<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.journal.warn(&error.0)).ok()
+        result.map_err(|error| self.journal.warn(&error.to_string())).ok()
     }
 
     /// Acts on the cgroup, if there is one.
@@ -156,7 +156,7 @@ impl Keeper<'_> {
             return;
         }
         if self.signalling.is_freeze_put_off && !self.main.is_newborn() {
-            self.apply_holds();
+            self.apply_suspensions();
         }
         self.check_cpu_time();
         loop {
@@ -177,13 +177,13 @@ impl Keeper<'_> {
     }
 
     fn step(&mut self, input: Input, now: Moment) -> Result<(), Refusal> {
-        let is_front_stopped = self.life().holds().contains(&Holder::Terminal);
+        let is_front_stopped = self.life().suspended_by().contains(&Suspender::Terminal);
         let actions = self.journal.state.life.step(&self.header.job.rules, input, now)?;
         self.journal.touch();
         let mut answers = Vec::new();
         for action in actions {
             match action {
-                Action::Freeze | Action::Thaw => self.apply_holds(),
+                Action::Freeze | Action::Thaw => self.apply_suspensions(),
                 Action::Signal(signal) => self.queue_step(signal),
                 Action::Kill => self.start_killing(),
                 Action::ListLeftovers => {

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::protocol::Message;
 use super::{Launch, Manner, PROCESS_NAME, Post, Resumption};
 use crate::error::{Context, Result};
-use crate::job::{Allowances, OsText, Signal, plain};
+use crate::job::{InheritedLimits, OsText, Signal, plain};
 use crate::linux::sys::{descriptors, process, signals};
 use crate::linux::users::Identity;
 use crate::store::spool::{self, Spool};
@@ -35,7 +35,7 @@ pub enum Assignment {
     Start {
         spool: Spool,
         launch: Box<Launch>,
-        allowances: Allowances,
+        inherited_limits: InheritedLimits,
     },
     Resume {
         spool: Spool,
@@ -72,10 +72,10 @@ pub fn serve() -> Result<()> {
             signals::set_ignored(Signal::CHLD, false);
             let apart = dup2_stdin(&null).and(setsid()).and(prctl::set_name(PROCESS_NAME));
             let done = apart.context(|| "cannot set up a keeper").and_then(|()| work(&socket));
-            done.map_or_else(|error| decline(&socket, Some(error.0)), |()| 0)
+            done.map_or_else(|error| decline(&socket, Some(error.to_string())), |()| 0)
         });
         if let Err(error) = forked.context(|| "cannot start a keeper") {
-            decline(&socket, Some(error.0));
+            decline(&socket, Some(error.to_string()));
         }
     }
     Ok(())
@@ -103,11 +103,11 @@ fn work(mut agent: &UnixStream) -> Result<()> {
         // An agent that died may have a successor, which has run the job and removed its spool.
         // The first check spares an empty spool; only the second, under the lock, is sure.
         Assignment::Start { .. } if has_gone(agent) => {}
-        Assignment::Start { spool, launch, allowances } => match spool.claim()? {
+        Assignment::Start { spool, launch, inherited_limits } => match spool.claim()? {
             Some(_) if has_gone(agent) => {}
             Some(mut writer) => {
                 let post = Post { spool: &spool, writer: &mut writer, first_peer };
-                super::start(*launch, Manner::Clean(allowances), post)?;
+                super::start(*launch, Manner::Clean(inherited_limits), post)?;
             }
             None => drop(decline(agent, None)),
         },
@@ -121,7 +121,7 @@ fn work(mut agent: &UnixStream) -> Result<()> {
             None => drop(decline(agent, None)),
         },
         Assignment::Append(append) => {
-            let error = append.perform().err().map(|error| error.0);
+            let error = append.perform().err().map(|error| error.to_string());
             agent.write_all(&spool::line(&Message::Reply { id: 0, error })).context(what)?;
         }
     }

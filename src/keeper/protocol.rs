@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Cause, Coverage, Deed, EventKind, Exit, Findings, Holder, Signal};
+use crate::job::{Cause, Coverage, EventKind, Exit, Findings, JobAction, Signal, Suspender};
 use crate::lifecycle::Order;
 use crate::store::spool::{Entry, Header};
 
@@ -32,18 +32,18 @@ pub enum Request {
 }
 
 impl Request {
-    /// What to ask of a keeper, in order, when the user `who` does `deed`.
-    pub fn for_deed(deed: Deed, who: &str, holder: Holder) -> Vec<Self> {
-        let (cause, reason) = (Cause::Operator, deed.reason(who));
-        match deed {
-            Deed::Suspend { reclaim } => {
-                let hold = Self::Order(Order::Hold { holder, reason });
+    /// What to ask of a keeper, in order, when the user `who` does `action`.
+    pub fn for_action(action: JobAction, who: &str, suspender: Suspender) -> Vec<Self> {
+        let (cause, reason) = (Cause::Operator, action.reason(who));
+        match action {
+            JobAction::Suspend { reclaim } => {
+                let hold = Self::Order(Order::Suspend { suspender, reason });
                 [hold].into_iter().chain(reclaim.then_some(Self::Reclaim)).collect()
             }
-            Deed::Continue => vec![Self::Order(Order::Release { holder, reason })],
-            Deed::Vacate => vec![Self::Order(Order::Vacate { cause, reason })],
-            Deed::Kill => vec![Self::Order(Order::Kill { cause, reason })],
-            Deed::Signal(signal) => vec![Self::Signal { signal, main_only: false, reason }],
+            JobAction::Continue => vec![Self::Order(Order::Continue { suspender, reason })],
+            JobAction::Vacate => vec![Self::Order(Order::Vacate { cause, reason })],
+            JobAction::Kill => vec![Self::Order(Order::Kill { cause, reason })],
+            JobAction::Signal(signal) => vec![Self::Signal { signal, main_only: false, reason }],
         }
     }
 }

@@ -88,16 +88,16 @@ impl Keeper<'_> {
     fn obey(&mut self, order: Order) -> Result<Until> {
         let by = clock::now() + FREEZER_PATIENCE;
         let until = match order {
-            Order::Hold { .. } if self.ending.has_begun() => fail!("{}", Refusal::Finished),
+            Order::Suspend { .. } if self.ending.has_begun() => fail!("{}", Refusal::Finished),
             // The job is over, and an order must not change how it ended.
             _ if self.ending.has_begun() => return Ok(Until::Now),
-            Order::Hold { .. } => Until::Frozen(by),
-            Order::Release { .. } => Until::Thawed(by),
+            Order::Suspend { .. } => Until::Frozen(by),
+            Order::Continue { .. } => Until::Thawed(by),
             Order::Vacate { .. } => Until::SignalsSent,
             Order::Retire { .. } | Order::Reprieve { .. } | Order::Kill { .. } => Until::Now,
         };
         self.step(Input::Order(order), clock::now())
-            .map_err(|refusal| Error(refusal.to_string()))?;
+            .map_err(|refusal| Error::new(refusal.to_string()))?;
         Ok(until)
     }
 
@@ -126,9 +126,9 @@ impl Keeper<'_> {
 
     /// `None` while the answer is not yet known.
     fn answer(&self, until: Until) -> Option<Result<()>> {
-        let is_held = !self.life().holds().is_empty();
+        let is_suspended = !self.life().suspended_by().is_empty();
         let is_late = |by: Moment| clock::now() >= by;
-        let failure = |why: String| Some(Err(Error(why)));
+        let failure = |why: String| Some(Err(Error::new(why)));
         match until {
             Until::Now => Some(Ok(())),
             Until::Frozen(_) if self.ending.has_begun() => failure(Refusal::Finished.to_string()),
@@ -136,12 +136,12 @@ impl Keeper<'_> {
                 failure(Refusal::Stopping.to_string())
             }
             _ if self.ending.has_begun() => Some(Ok(())),
-            Until::Frozen(_) if self.facts.frozen || !is_held => Some(Ok(())),
+            Until::Frozen(_) if self.facts.frozen || !is_suspended => Some(Ok(())),
             Until::Frozen(by) if is_late(by) => failure(format!(
                 "it has not frozen within {FREEZER_PATIENCE}: a process is waiting in the kernel, \
                  most often on storage; the others are suspended, and `continue` and `kill` work"
             )),
-            Until::Thawed(_) if !self.facts.frozen || is_held => Some(Ok(())),
+            Until::Thawed(_) if !self.facts.frozen || is_suspended => Some(Ok(())),
             Until::Thawed(by) if is_late(by) => {
                 failure("it is still frozen, as a cgroup above it is frozen".into())
             }
@@ -160,13 +160,13 @@ impl Keeper<'_> {
             };
             let is_overdue = waiter.deadline().is_some_and(|by| clock::now() >= by);
             if let (Some(Err(error)), true) = (&answer, is_overdue) {
-                self.journal.warn(&error.0);
+                self.journal.warn(&error.to_string());
                 self.publish();
             }
             match (answer, waiter.id) {
                 (None, _) => self.waiters.push(waiter),
                 (Some(answer), Some(id)) => {
-                    let error = answer.err().map(|error| error.0);
+                    let error = answer.err().map(|error| error.to_string());
                     self.peers.send(waiter.peer, &Message::Reply { id, error });
                 }
                 (Some(_), None) => {}

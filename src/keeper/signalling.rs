@@ -43,12 +43,12 @@ impl Signalling {
 
 impl Keeper<'_> {
     /// Makes the freezer agree with the holds, and with a signal that is on its way.
-    pub(super) fn apply_holds(&mut self) {
-        let is_held = !self.life().holds().is_empty();
-        let is_wanted = is_held || self.signalling.freeze_by.is_some();
+    pub(super) fn apply_suspensions(&mut self) {
+        let is_suspended = !self.life().suspended_by().is_empty();
+        let is_wanted = is_suspended || self.signalling.freeze_by.is_some();
         self.signalling.is_freeze_put_off = is_wanted && self.main.is_newborn();
         let frozen = is_wanted && !self.signalling.is_freeze_put_off;
-        if !is_held {
+        if !is_suspended {
             self.stop_reclaiming();
         }
         self.with_pen(|pen| pen.cgroup.set_frozen(frozen));
@@ -82,7 +82,7 @@ impl Keeper<'_> {
         while let Some(next) = self.signalling.queue.front() {
             if !next.main_only && self.signalling.freeze_by.is_none() {
                 self.signalling.freeze_by = Some(clock::now() + FREEZE_PATIENCE);
-                self.apply_holds();
+                self.apply_suspensions();
             }
             let is_still = self.facts.frozen || !self.facts.populated;
             if !is_still && self.signalling.freeze_by.is_some_and(|by| clock::now() < by) {
@@ -96,7 +96,7 @@ impl Keeper<'_> {
             self.signalling.freeze_by = None;
             match delivery.reason {
                 Some(reason) => {
-                    self.apply_holds();
+                    self.apply_suspensions();
                     self.journal.report(EventKind::Signaled, &reason);
                 }
                 None => {

@@ -59,7 +59,10 @@ impl Keeper<'_> {
     }
 
     pub(super) fn fail_to_start(&mut self, error: Error) {
-        self.feed(Input::StartFailed(StartFailure { step: StartStep::Setup, message: error.0 }));
+        self.feed(Input::StartFailed(StartFailure {
+            step: StartStep::Setup,
+            message: error.to_string(),
+        }));
         self.main_exited(None);
     }
 }

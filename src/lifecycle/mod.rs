@@ -13,8 +13,8 @@ mod verdict;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{
-    Cause, EventKind, Exit, Holder, JobSpec, Ladder, OnMainExit, OutOfMemory, Process, Signal,
-    Span, StartFailure, StuckProcess,
+    Cause, EventKind, Exit, JobSpec, Ladder, OnMainExit, OutOfMemory, Process, Signal, Span,
+    StartFailure, StuckProcess, Suspender,
 };
 
 pub use state::Lifecycle;
@@ -59,12 +59,17 @@ impl Rules {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "order", rename_all = "kebab-case")]
 pub enum Order {
-    Hold {
-        holder: Holder,
+    #[serde(rename = "hold")]
+    Suspend {
+        #[serde(rename = "holder")]
+        suspender: Suspender,
         reason: String,
     },
-    Release {
-        holder: Holder,
+    /// Lifts the suspension by `suspender`, and no other.
+    #[serde(rename = "release")]
+    Continue {
+        #[serde(rename = "holder")]
+        suspender: Suspender,
         reason: String,
     },
     /// Stop the job once it has run for `after` in all. Replaces an earlier retirement.
@@ -122,7 +127,7 @@ pub enum Action {
     Report(EventKind, String),
 }
 
-/// Why an order was not carried out. Only [`Order::Hold`] is ever refused.
+/// Why an order was not carried out. Only [`Order::Suspend`] is ever refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("it is being stopped, and suspending it would use up its grace")]

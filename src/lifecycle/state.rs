@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Rules;
 use crate::job::{
-    Cause, Exit, Holder, Moment, OutOfMemory, Phase, Process, Signal, Span, StartFailure, Stop,
-    StuckProcess,
+    Cause, Exit, Moment, OutOfMemory, Phase, Process, Signal, Span, StartFailure, Stop,
+    StuckProcess, Suspender,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,11 +59,13 @@ pub struct Lifecycle {
     pub(super) started: bool,
     pub(super) main: Main,
     pub(super) reason: String,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) holds: BTreeSet<Holder>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) held_since: Option<Moment>,
-    pub(super) held_before: Span,
+    #[serde(rename = "holds", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) suspended_by: BTreeSet<Suspender>,
+    #[serde(rename = "held_since", skip_serializing_if = "Option::is_none")]
+    pub(super) suspended_since: Option<Moment>,
+    /// The length of the suspensions that have ended.
+    #[serde(rename = "held_before")]
+    pub(super) suspended_before: Span,
     /// The running time at which to look for leftovers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) linger_until: Option<Span>,
@@ -100,8 +102,8 @@ impl Lifecycle {
         }
     }
 
-    pub fn holds(&self) -> &BTreeSet<Holder> {
-        &self.holds
+    pub fn suspended_by(&self) -> &BTreeSet<Suspender> {
+        &self.suspended_by
     }
 
     pub fn stop(&self) -> Option<&Stop> {
@@ -155,7 +157,7 @@ impl Lifecycle {
     }
 
     pub fn suspended_time(&self, now: Moment) -> Span {
-        self.held_before + self.held_since.map_or(Span::ZERO, |since| now - since)
+        self.suspended_before + self.suspended_since.map_or(Span::ZERO, |since| now - since)
     }
 
     pub fn running_time(&self, now: Moment) -> Span {
@@ -164,7 +166,8 @@ impl Lifecycle {
 
     /// When the job will have run for `span`. Never, while it is suspended.
     fn after_running(&self, span: Option<Span>) -> Option<Moment> {
-        span.filter(|_| self.holds.is_empty()).map(|span| self.began + self.held_before + span)
+        span.filter(|_| self.suspended_by.is_empty())
+            .map(|span| self.began + self.suspended_before + span)
     }
 
     /// When the next [`super::Input::Tick`] is due.

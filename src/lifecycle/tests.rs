@@ -55,7 +55,7 @@ impl Driver {
             }
         }
         if self.killed_at.is_none() && self.job.phase() != Phase::Finished {
-            assert_eq!(self.frozen, !self.job.holds().is_empty());
+            assert_eq!(self.frozen, !self.job.suspended_by().is_empty());
         }
     }
 
@@ -94,12 +94,12 @@ fn at(seconds: u64) -> Moment {
     Moment(0) + Span::from_secs(seconds)
 }
 
-fn hold(holder: Holder) -> Order {
-    Order::Hold { holder, reason: "asked".into() }
+fn hold(suspender: Suspender) -> Order {
+    Order::Suspend { suspender, reason: "asked".into() }
 }
 
-fn release(holder: Holder) -> Order {
-    Order::Release { holder, reason: "asked".into() }
+fn release(suspender: Suspender) -> Order {
+    Order::Continue { suspender, reason: "asked".into() }
 }
 
 fn vacate(cause: Cause) -> Order {
@@ -137,13 +137,13 @@ fn suspended_time_counts_against_no_limit() {
     let mut driver = Driver::new("TERM:5s");
     driver.rules.time_limit = Some(Span::from_secs(10));
     driver.pass(4);
-    driver.order(hold(Holder::Operator));
-    driver.order(hold(Holder::Policy));
+    driver.order(hold(Suspender::Operator));
+    driver.order(hold(Suspender::Policy));
     driver.pass(50);
-    driver.order(release(Holder::Operator));
+    driver.order(release(Suspender::Operator));
     driver.pass(50);
     assert!(driver.frozen);
-    driver.order(release(Holder::Policy));
+    driver.order(release(Suspender::Policy));
     driver.pass(7);
     assert_eq!(driver.signals, [(at(110), Signal::TERM)]);
     let record = driver.end(Some(Exit::Code(0)));
@@ -207,11 +207,11 @@ enum Happening {
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
-    use Holder::{Admin, Operator, Policy, Terminal};
-    let holder = || prop::sample::select(vec![Operator, Admin, Policy, Terminal]);
+    use Suspender::{Admin, Operator, Policy, Terminal};
+    let suspender = || prop::sample::select(vec![Operator, Admin, Policy, Terminal]);
     let order = prop_oneof![
-        4 => holder().prop_map(hold),
-        4 => holder().prop_map(release),
+        4 => suspender().prop_map(hold),
+        4 => suspender().prop_map(release),
         2 => (0..200u64, prop::bool::weighted(0.2)).prop_map(|(after, no)| retire(after, no)),
         2 => Just(Order::Reprieve { reason: "withdrawn".into() }),
         2 => Just(vacate(Cause::Operator)),

@@ -3,8 +3,8 @@
 use super::state::{Main, Retirement, Stage};
 use super::{Action, Input, LINGER, Lifecycle, Order, Refusal, Rules};
 use crate::job::{
-    Cause, EventKind, Exit, Holder, Moment, OnMainExit, OomScope, OutOfMemory, Process, Signal,
-    Stop, StuckProcess,
+    Cause, EventKind, Exit, Moment, OnMainExit, OomScope, OutOfMemory, Process, Signal, Stop,
+    StuckProcess, Suspender,
 };
 
 /// The most processes that a record names as leftovers, or as stuck.
@@ -33,7 +33,7 @@ struct Turn<'a> {
 impl Turn<'_> {
     fn take(&mut self, input: Input) -> Result<(), Refusal> {
         match (&self.job.stage, input) {
-            (Stage::Finished { .. }, Input::Order(Order::Hold { .. })) => {
+            (Stage::Finished { .. }, Input::Order(Order::Suspend { .. })) => {
                 return Err(Refusal::Finished);
             }
             (Stage::Finished { .. }, _) => {}
@@ -53,9 +53,9 @@ impl Turn<'_> {
 
     fn obey(&mut self, order: Order) -> Result<(), Refusal> {
         match (self.is_stopping(), order) {
-            (false, Order::Hold { holder, reason }) => self.hold(holder, reason),
-            (true, Order::Hold { .. }) => return Err(Refusal::Stopping),
-            (_, Order::Release { holder, reason }) => self.release(holder, reason),
+            (false, Order::Suspend { suspender, reason }) => self.hold(suspender, reason),
+            (true, Order::Suspend { .. }) => return Err(Refusal::Stopping),
+            (_, Order::Continue { suspender, reason }) => self.release(suspender, reason),
             (false, Order::Retire { cause, reason, after, no_grace }) => {
                 self.enter_retiring(Retirement { cause, reason, after, no_grace });
             }
@@ -82,42 +82,43 @@ impl Turn<'_> {
             return;
         }
         let reason = format!("{} started", self.rules.program);
-        if self.job.stage == Stage::Running && self.job.holds.is_empty() {
+        if self.job.stage == Stage::Running && self.job.suspended_by.is_empty() {
             self.job.reason.clone_from(&reason);
         }
         self.actions.push(Action::Report(EventKind::Started, reason));
     }
 
-    fn hold(&mut self, holder: Holder, reason: String) {
-        if !self.job.holds.insert(holder) {
+    fn hold(&mut self, suspender: Suspender, reason: String) {
+        if !self.job.suspended_by.insert(suspender) {
             return;
         }
-        if self.job.held_since.is_none() {
-            self.job.held_since = Some(self.now);
+        if self.job.suspended_since.is_none() {
+            self.job.suspended_since = Some(self.now);
             self.actions.push(Action::Freeze);
         }
         self.change(EventKind::Suspended, reason);
     }
 
-    fn release(&mut self, holder: Holder, reason: String) {
-        if !self.job.holds.remove(&holder) {
+    fn release(&mut self, suspender: Suspender, reason: String) {
+        if !self.job.suspended_by.remove(&suspender) {
             return;
         }
-        if self.job.holds.is_empty() {
-            self.lift_holds();
+        if self.job.suspended_by.is_empty() {
+            self.lift_suspensions();
             self.actions.push(Action::Thaw);
             self.change(EventKind::Continued, reason);
         } else {
-            let rest: Vec<&str> = self.job.holds.iter().map(|holder| holder.word()).collect();
+            let rest: Vec<&str> =
+                self.job.suspended_by.iter().map(|suspender| suspender.word()).collect();
             let reason = format!("{reason}, but still suspended by {}", rest.join(" and "));
             self.change(EventKind::Suspended, reason);
         }
     }
 
-    fn lift_holds(&mut self) {
-        self.job.held_before = self.job.suspended_time(self.now);
-        self.job.held_since = None;
-        self.job.holds.clear();
+    fn lift_suspensions(&mut self) {
+        self.job.suspended_before = self.job.suspended_time(self.now);
+        self.job.suspended_since = None;
+        self.job.suspended_by.clear();
     }
 
     fn enter_retiring(&mut self, retirement: Retirement) {
@@ -149,7 +150,7 @@ impl Turn<'_> {
     }
 
     fn begin_stop(&mut self, cause: Cause, reason: &str) -> &mut Stop {
-        self.lift_holds();
+        self.lift_suspensions();
         self.job.linger_until = None;
         self.job.stop.get_or_insert_with(|| Stop {
             cause,
@@ -225,7 +226,7 @@ impl Turn<'_> {
         }
         if self.job.started {
             let reason = self.job.main_end(self.rules);
-            if !self.is_stopping() && self.job.holds.is_empty() {
+            if !self.is_stopping() && self.job.suspended_by.is_empty() {
                 self.job.reason = format!("{reason}; waiting for its other processes");
             }
             self.actions.push(Action::Report(EventKind::MainExited, reason));
@@ -343,7 +344,7 @@ impl Turn<'_> {
         if self.job.main_is_alive() {
             self.job.main = Main::Lost;
         }
-        self.lift_holds();
+        self.lift_suspensions();
         self.job.linger_until = None;
         self.job.stage = Stage::Finished { at: self.now };
         self.change(EventKind::Finished, self.job.summary(self.rules));

@@ -62,7 +62,7 @@ impl Lifecycle {
         };
         record.phase = self.phase();
         record.reason.clone_from(&self.reason);
-        record.suspended_by = self.holds.iter().copied().collect();
+        record.suspended_by = self.suspended_by.iter().copied().collect();
         record.stuck = self.is_stuck();
         record.stuck_processes = self.stuck.clone().unwrap_or_default();
         record.outcome = self.outcome();

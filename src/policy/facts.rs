@@ -1,6 +1,6 @@
 //! What a driver tells the scheduler.
 
-use crate::job::{Cause, Holder, JobId, Moment, Phase, Size, Span};
+use crate::job::{Cause, JobId, Moment, Phase, Size, Span, Suspender};
 use crate::lifecycle::Lifecycle;
 
 /// One instant on both clocks. Durations come from the monotonic one alone.
@@ -62,8 +62,8 @@ pub struct JobReadings {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Status {
     pub phase: Phase,
-    pub held_by_policy: bool,
-    pub held_by_others: bool,
+    pub suspended_by_policy: bool,
+    pub suspended_by_others: bool,
     /// Why it is retiring or being stopped.
     pub cause: Option<Cause>,
     pub stuck: bool,
@@ -75,8 +75,11 @@ impl Status {
     pub fn of(job: &Lifecycle, now: Moment) -> Self {
         Self {
             phase: job.phase(),
-            held_by_policy: job.holds().contains(&Holder::Policy),
-            held_by_others: job.holds().iter().any(|holder| *holder != Holder::Policy),
+            suspended_by_policy: job.suspended_by().contains(&Suspender::Policy),
+            suspended_by_others: job
+                .suspended_by()
+                .iter()
+                .any(|suspender| *suspender != Suspender::Policy),
             cause: job.cause(),
             stuck: job.is_stuck(),
             running_time: job.running_time(now),
@@ -84,8 +87,8 @@ impl Status {
         }
     }
 
-    pub fn is_held(&self) -> bool {
-        self.held_by_policy || self.held_by_others
+    pub fn is_suspended(&self) -> bool {
+        self.suspended_by_policy || self.suspended_by_others
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -6,7 +6,7 @@ use super::Needs;
 use super::attributes::JobAttribute;
 use crate::htcondor::classad::{Ad, Expr, Name};
 use crate::htcondor::config::quoted;
-use crate::job::{Invalid, JobId, JobSpec, Owner, Room, plain};
+use crate::job::{Invalid, JobId, JobSpec, Owner, Resources, plain};
 
 #[derive(Debug, Clone)]
 pub struct Job {
@@ -58,8 +58,8 @@ impl Job {
         Ok(Self { id, attempt: 1, spec, owner, submitted, attributes, needs })
     }
 
-    pub fn request(&self) -> Room {
-        Room {
+    pub fn request(&self) -> Resources {
+        Resources {
             millicpus: self.spec.cpus_requested().thousandths(),
             memory: self.spec.memory_requested().unwrap_or_default(),
         }

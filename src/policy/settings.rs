@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 
 use crate::htcondor::classad::{Expr, Value};
 use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
-use crate::job::{Limits, Room, Size, Span, StopSignal};
+use crate::job::{Limits, Resources, Size, Span, StopSignal};
 use crate::lifecycle::Rules;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     /// `NUM_CPUS`, and `MEMORY` less `RESERVED_MEMORY`.
-    pub capacity: Room,
+    pub capacity: Resources,
     pub reserved_memory: Size,
     pub killing_timeout: Span,
     pub polling_interval: Span,
@@ -64,7 +64,7 @@ impl Settings {
         let brief = Span::from_millis(10)..=Span::from_secs(86_400);
         let mut time = |knob, range, default| reader.time(knob, range).unwrap_or(default);
         Self {
-            capacity: Room {
+            capacity: Resources {
                 millicpus: (cpus * 1e3).round() as u64,
                 memory: Size(memory.0 - reserved_memory.0),
             },

@@ -7,7 +7,7 @@ use super::facts::whole_seconds;
 use super::rules::{Entry, Rulebook};
 use super::{Job, JobReadings, Now, Policy, Readings};
 use crate::htcondor::classad::{Context, Found, Name, Scope, Value};
-use crate::job::{JobId, Moment, Room, Size, Span};
+use crate::job::{JobId, Moment, Resources, Size, Span};
 
 /// What all slots share.
 pub struct Node {
@@ -52,7 +52,7 @@ impl<T: PartialEq> Timed<T> {
 #[derive(Debug, Clone, Copy)]
 pub struct Slot {
     pub number: u32,
-    pub room: Room,
+    pub room: Resources,
     pub state: Timed<&'static str>,
     pub activity: Timed<Activity>,
     pub cpu_busy: Timed<bool>,
@@ -128,7 +128,7 @@ fn measured(value: Option<f64>) -> Value {
     value.map(|value| (value * 100.0).round() / 100.0).into()
 }
 
-fn cpus(room: Room) -> Value {
+fn cpus(room: Resources) -> Value {
     match room.millicpus % 1000 {
         0 => (room.millicpus / 1000).cast_signed().into(),
         _ => room.cpus().into(),

@@ -8,7 +8,7 @@ use super::preemption::Candidates;
 use super::run::{Entry, Rank, Run};
 use super::{Decision, Scheduler, Turn, count};
 use crate::htcondor::classad::Side;
-use crate::job::{Invalid, JobId, Ladder, Room, Span};
+use crate::job::{Invalid, JobId, Ladder, Resources, Span};
 use crate::lifecycle::Rules;
 use crate::policy::explain::brief;
 use crate::policy::rules::Knob;
@@ -66,7 +66,7 @@ impl Scheduler {
         let (request, capacity) = (job.request(), self.settings().capacity);
         let (asked, has, knob) = if request.millicpus > capacity.millicpus {
             (
-                Room { memory: <_>::default(), ..request }.to_string(),
+                Resources { memory: <_>::default(), ..request }.to_string(),
                 capacity.cpus().to_string(),
                 "NUM_CPUS",
             )
@@ -305,7 +305,7 @@ impl Scheduler {
                 let memory = if request.memory.0 > 0 { self.room().memory } else { request.memory };
                 format!(
                     "waiting for {request}; the node has {} free",
-                    Room { memory, ..self.room() }
+                    Resources { memory, ..self.room() }
                 )
             }
             None => match self.queue.first().filter(|first| first.1 != id) {

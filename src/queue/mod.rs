@@ -52,7 +52,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::htcondor::classad::{Expr, Found, Name, Scope, Side, Value};
-use crate::job::{Invalid, JobId, Moment, Room, Span};
+use crate::job::{Invalid, JobId, Moment, Resources, Span};
 use crate::lifecycle::{Order, Rules};
 use crate::policy::rules::{Knob, Rule, Rulebook};
 use crate::policy::view::{Activity, Node, Slot, Timed, View};
@@ -471,7 +471,7 @@ impl Scheduler {
     }
 
     /// The room that no running job has.
-    pub fn room(&self) -> Room {
+    pub fn room(&self) -> Resources {
         self.settings().capacity - self.occupancy.used
     }
 
@@ -498,7 +498,7 @@ impl Scheduler {
         Judge { view: View::new(&self.node, slot, job, now), ledger: &self.ledger }
     }
 
-    fn free_slot(&self, room: Room) -> Slot {
+    fn free_slot(&self, room: Resources) -> Slot {
         Slot {
             number: self.occupancy.lowest_free_slot(),
             room,
@@ -510,9 +510,9 @@ impl Scheduler {
     }
 
     /// A job's `Cpus` and `Memory`: what it asked for, and the node's memory if it named none.
-    fn share(&self, job: &Job) -> Room {
+    fn share(&self, job: &Job) -> Resources {
         let memory = job.spec.memory_requested().unwrap_or(self.settings().capacity.memory);
-        Room { memory, ..job.request() }
+        Resources { memory, ..job.request() }
     }
 
     fn is_cpu_busy(&self, slot: Slot, now: Now) -> bool {

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::run::Rank;
-use crate::job::{JobId, Room};
+use crate::job::{JobId, Resources};
 
 #[derive(Default)]
 pub struct Occupancy {
-    pub used: Room,
+    pub used: Resources,
     /// Lowest rank first.
     pub jobs: BTreeSet<(Rank, JobId)>,
     /// The free numbers below `last_slot`.
@@ -28,7 +28,7 @@ impl Occupancy {
     }
 
     /// Takes the slot `wanted`, or the lowest free one if it cannot be had.
-    pub fn enter(&mut self, job: JobId, rank: Rank, room: Room, wanted: u32) -> u32 {
+    pub fn enter(&mut self, job: JobId, rank: Rank, room: Resources, wanted: u32) -> u32 {
         let is_free =
             self.gaps.contains(&wanted) || (self.last_slot + 1..=Self::MAX_SLOT).contains(&wanted);
         let slot = if is_free { wanted } else { self.lowest_free_slot() };
@@ -40,7 +40,7 @@ impl Occupancy {
         slot
     }
 
-    pub fn leave(&mut self, job: JobId, rank: Rank, room: Room, slot: u32) {
+    pub fn leave(&mut self, job: JobId, rank: Rank, room: Resources, slot: u32) {
         self.gaps.insert(slot);
         while self.gaps.remove(&self.last_slot) {
             self.last_slot -= 1;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Scheduler;
 use super::run::{Rank, Retirement};
-use crate::job::{Cause, JobId, Room};
+use crate::job::{Cause, JobId, Resources};
 
 /// Candidates are taken in this order, which is that of the least harm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +14,7 @@ struct Candidate {
     rank: Option<Rank>,
     /// One that is retiring already goes first, so that the choice does not wander.
     is_undisturbed: bool,
-    room: Room,
+    room: Resources,
     /// The youngest has the least work to lose.
     running_since: Reverse<u64>,
     id: Reverse<JobId>,
@@ -25,14 +25,14 @@ struct Candidate {
 pub struct Candidates {
     jobs: VecDeque<Candidate>,
     /// What is free, or will be, beyond the claims so far; and what the node is over its capacity.
-    spare: Room,
-    excess: Room,
+    spare: Resources,
+    excess: Resources,
 }
 
 pub struct Offer {
     jobs: Vec<Candidate>,
     /// What is free once they have gone.
-    pub room: Room,
+    pub room: Resources,
 }
 
 impl Offer {
@@ -43,7 +43,7 @@ impl Offer {
 
 impl Candidates {
     /// The jobs that would have to go, or `None` if all of lower rank are not enough.
-    pub fn offer(&mut self, request: Room, rank: Rank) -> Option<Offer> {
+    pub fn offer(&mut self, request: Resources, rank: Rank) -> Option<Offer> {
         let (mut offer, needed) =
             (Offer { jobs: Vec::new(), room: self.spare }, request + self.excess);
         while !offer.room.holds(needed) {
@@ -67,7 +67,7 @@ impl Candidates {
     }
 
     /// Of the first class of jobs: the smallest that covers `short`, or else the most useful.
-    fn take(&mut self, short: Room, below: Rank) -> Option<Candidate> {
+    fn take(&mut self, short: Resources, below: Rank) -> Option<Candidate> {
         let first = *self.jobs.front().filter(|first| first.rank < Some(below))?;
         let class = |job: &Candidate| (job.rank, job.is_undisturbed);
         let peers = self.jobs.partition_point(|job| class(job) == class(&first));
@@ -93,8 +93,8 @@ impl Candidates {
         offer.jobs.into_iter().rev().for_each(|job| self.put_back(job));
     }
 
-    pub fn accept(&mut self, offer: Offer, request: Room) -> Vec<JobId> {
-        (self.spare, self.excess) = (offer.room - request, Room::default());
+    pub fn accept(&mut self, offer: Offer, request: Resources) -> Vec<JobId> {
+        (self.spare, self.excess) = (offer.room - request, Resources::default());
         offer.jobs.iter().map(|job| job.id.0).collect()
     }
 }

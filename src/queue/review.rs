@@ -4,7 +4,7 @@ use super::judge::Judge;
 use super::run::{Entry, Flaps, Retirement, Run, Terms};
 use super::{Decision, Scheduler};
 use crate::htcondor::classad::Side;
-use crate::job::{Cause, Holder, JobId, Phase, Span, plain};
+use crate::job::{Cause, JobId, Phase, Span, Suspender, plain};
 use crate::lifecycle::Order;
 use crate::policy::Now;
 use crate::policy::explain::brief;
@@ -177,15 +177,16 @@ impl Scheduler {
         let (entry, run, slot) = self.running(job, now)?;
         let resumed =
             self.judge(Slot { activity: run.resumed(now.moment), ..slot }, Some(&entry.job), now);
-        let holder = Holder::Policy;
-        if !run.status.held_by_policy {
+        let suspender = Suspender::Policy;
+        if !run.status.suspended_by_policy {
             resumed.suspends().then_some(())?;
             let (reason, reclaims) =
                 (resumed.reason(Knob::Suspend), resumed.fires(Knob::SuspendReclaim));
             let run = self.run_mut(job)?;
             run.suspension = Some(reason.clone());
-            run.assume(now.moment, |status| status.held_by_policy = true);
-            self.decisions.push(Decision::Order { job, order: Order::Hold { holder, reason } });
+            run.assume(now.moment, |status| status.suspended_by_policy = true);
+            self.decisions
+                .push(Decision::Order { job, order: Order::Suspend { suspender, reason } });
             self.decisions.extend(reclaims.then_some(Decision::Reclaim { job }));
             return Some(());
         }
@@ -209,14 +210,14 @@ impl Scheduler {
         };
         let entry = self.jobs.get_mut(&job)?;
         let run = entry.run.as_mut()?;
-        run.assume(now.moment, |status| status.held_by_policy = false);
+        run.assume(now.moment, |status| status.suspended_by_policy = false);
         let flapping = run.suspension.take().and_then(|stay| {
             let (times, took) = (Flaps::CYCLES, entry.flaps.cycle(now.moment)?.rounded());
             let reason =
                 format!("suspended and continued {times} times in {took}. {stay}. {reason}");
             Some(Decision::Flapping { job, reason })
         });
-        self.decisions.push(Decision::Order { job, order: Order::Release { holder, reason } });
+        self.decisions.push(Decision::Order { job, order: Order::Continue { suspender, reason } });
         self.decisions.extend(flapping);
         Some(())
     }

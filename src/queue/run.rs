@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::job::{Cause, JobId, Moment, Phase, Room, Span};
+use crate::job::{Cause, JobId, Moment, Phase, Resources, Span};
 use crate::policy::view::{Activity, Slot, Tenancy, Timed};
 use crate::policy::{Job, JobReadings, Status};
 
@@ -109,8 +109,8 @@ impl Run {
             slot,
             status: Status {
                 phase: Phase::Starting,
-                held_by_policy: false,
-                held_by_others: false,
+                suspended_by_policy: false,
+                suspended_by_others: false,
                 cause: None,
                 stuck: false,
                 running_time: Span::ZERO,
@@ -144,7 +144,8 @@ impl Run {
     }
 
     pub fn running_time(&self, now: Moment) -> Span {
-        self.status.running_time + if self.status.is_held() { Span::ZERO } else { now - self.as_of }
+        self.status.running_time
+            + if self.status.is_suspended() { Span::ZERO } else { now - self.as_of }
     }
 
     /// Takes in a report. If the activity is a new one, it was `entered` then.
@@ -173,12 +174,13 @@ impl Run {
     }
 
     fn settle(&mut self, now: Moment) {
-        let held = self.status.is_held();
-        self.activity.set(if held { Activity::Suspended } else { self.activity_unheld() }, now);
+        let held = self.status.is_suspended();
+        self.activity
+            .set(if held { Activity::Suspended } else { self.activity_when_thawed() }, now);
         self.state.set(if self.status.is_stopping() { "Preempting" } else { "Claimed" }, now);
     }
 
-    fn activity_unheld(&self) -> Activity {
+    fn activity_when_thawed(&self) -> Activity {
         match self.status.phase {
             Phase::Pending | Phase::Starting | Phase::Running => Activity::Busy,
             Phase::Retiring => Activity::Retiring,
@@ -200,7 +202,7 @@ impl Run {
         (self.readings, self.read_at) = (readings, now);
     }
 
-    pub fn slot(&self, room: Room, rank: Rank, now: Moment) -> Slot {
+    pub fn slot(&self, room: Resources, rank: Rank, now: Moment) -> Slot {
         Slot {
             number: self.slot,
             room,
@@ -220,7 +222,7 @@ impl Run {
     /// The activity that the job would have if it were continued now.
     pub fn resumed(&self, now: Moment) -> Timed<Activity> {
         let mut activity = self.activity;
-        activity.set(self.activity_unheld(), now);
+        activity.set(self.activity_when_thawed(), now);
         activity
     }
 }

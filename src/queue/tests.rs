@@ -5,12 +5,12 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::htcondor::config::{Config, Host};
-use crate::job::{Cause, Holder, JobSpec, Owner, Phase, Size};
+use crate::job::{Cause, JobSpec, Owner, Phase, Size, Suspender};
 
 const RUNNING: Status = Status {
     phase: Phase::Running,
-    held_by_policy: false,
-    held_by_others: false,
+    suspended_by_policy: false,
+    suspended_by_others: false,
     cause: None,
     stuck: false,
     running_time: Span::ZERO,
@@ -81,7 +81,7 @@ fn settle(scheduler: &mut Scheduler, now: Now) -> Vec<String> {
 fn adopted_jobs_keep_their_slots_and_room() {
     let mut scheduler = Scheduler::new(policy("NUM_CPUS = 4"), at(0));
     adopt(&mut scheduler, 1, 3, RUNNING);
-    adopt(&mut scheduler, 2, 1, Status { held_by_others: true, ..RUNNING });
+    adopt(&mut scheduler, 2, 1, Status { suspended_by_others: true, ..RUNNING });
     (3..6).for_each(|number| scheduler.enqueue(job(number, &[]), at(0)));
     assert_eq!(settle(&mut scheduler, at(0)), ["start 3 in 2", "start 4 in 4"]);
     scheduler.remove(id(1), at(1));
@@ -108,10 +108,10 @@ fn a_refusal_names_the_job_of_a_batch() {
 }
 
 #[test]
-fn an_adopted_hold_lasts_as_long_as_the_policy_says() {
+fn an_adopted_suspension_lasts_as_long_as_the_policy_says() {
     let text = "SUSPEND = false\nCONTINUE = $(ActivityTimer) > 25";
     let mut scheduler = Scheduler::new(policy(text), at(0));
-    adopt(&mut scheduler, 1, 1, Status { held_by_policy: true, ..RUNNING });
+    adopt(&mut scheduler, 1, 1, Status { suspended_by_policy: true, ..RUNNING });
     scheduler.poll(Readings::default(), at(5));
     assert!(settle(&mut scheduler, at(5)).is_empty());
     scheduler.poll(Readings::default(), at(6));
@@ -278,7 +278,7 @@ fn costly_jobs_delay_neither_a_suspension_nor_the_queue_for_ever() {
     let first = scheduler.decide(at(0));
     assert!(matches!(
         &first[..],
-        [Decision::Order { order: Order::Hold { holder: Holder::Policy, .. }, .. }]
+        [Decision::Order { order: Order::Suspend { suspender: Suspender::Policy, .. }, .. }]
     ));
     assert!(scheduler.has_work() && scheduler.ledger.spent() < 2 * STEPS_PER_TURN);
     let started = (1..20).flat_map(|second| {
@@ -331,7 +331,7 @@ proptest! {
                 let request = scheduler.jobs[first].job.request();
                 prop_assert!(!scheduler.room().holds(request));
                 let sizes = scheduler.claims.get(first).into_iter().flatten();
-                let sizes: Vec<Room> = sizes.map(|id| scheduler.jobs[id].job.request()).collect();
+                let sizes: Vec<Resources> = sizes.map(|id| scheduler.jobs[id].job.request()).collect();
                 let freed = sizes.iter().fold(scheduler.room(), |all, more| all + *more);
                 prop_assert!(sizes.iter().all(|one| freed.holds(request) && !(freed - *one).holds(request)));
             }

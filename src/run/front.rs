@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use super::terminal::{Meaning, Signals};
 use super::{Shared, complain};
 use crate::error::{Context, Error, Result, fail};
-use crate::job::{Cause, EventKind, Exit, Holder, Moment, Phase, Record, Signal, Span};
+use crate::job::{Cause, EventKind, Exit, Moment, Phase, Record, Signal, Span, Suspender};
 use crate::keeper::link::Link;
 use crate::keeper::protocol::{Message, Request};
 use crate::keeper::{self, Post, Resumption};
@@ -146,7 +146,7 @@ impl<'a> Front<'a> {
         if !std::mem::take(&mut self.is_pausing) {
             return Ok(());
         }
-        if self.state.life.holds().contains(&Holder::Terminal) {
+        if self.state.life.suspended_by().contains(&Suspender::Terminal) {
             self.lookout.close_door();
             return self.signals.stop_self();
         }
@@ -169,7 +169,7 @@ impl<'a> Front<'a> {
         events.retain(|event| event.seq > self.state.seq);
         complain(self.shared.files.add_events(&events));
         for warning in events.iter().filter(|event| event.event == EventKind::Warning) {
-            complain(Err(Error(warning.reason.clone())));
+            complain(Err(Error::new(warning.reason.clone())));
         }
         if state.seq >= self.state.seq {
             self.state = state;
@@ -220,7 +220,7 @@ impl<'a> Front<'a> {
                 let reason = "`jobpen run` was stopped with Ctrl-Z or SIGTSTP".into();
                 self.link.send(
                     Some(HOLD),
-                    Request::Order(Order::Hold { holder: Holder::Terminal, reason }),
+                    Request::Order(Order::Suspend { suspender: Suspender::Terminal, reason }),
                 )
             }
             Meaning::Resume => {
@@ -231,7 +231,7 @@ impl<'a> Front<'a> {
                     complain(kill(main, Named::SIGCONT).context(|| "cannot continue the job"));
                 }
                 let reason = "`jobpen run` was continued".into();
-                self.order(Order::Release { holder: Holder::Terminal, reason })
+                self.order(Order::Continue { suspender: Suspender::Terminal, reason })
             }
             Meaning::PassOn(signal) => {
                 let reason = format!("`jobpen run` passed {signal} on to the main process");

@@ -218,5 +218,5 @@ fn refusal(errno: Errno) -> Error {
         Errno::EPROTONOSUPPORT => "it was built without CONFIG_CONNECTOR",
         other => other.desc(),
     };
-    Error(format!("the kernel refused process events: {why}"))
+    Error::new(format!("the kernel refused process events: {why}"))
 }

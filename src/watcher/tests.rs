@@ -319,7 +319,9 @@ fn an_ordinary_user_gets_crashes_or_is_told_that_the_kernel_refuses() {
 #[ignore = "run as the user nobody by another test"]
 fn inner_as_nobody() {
     match (Watcher::<u32>::open(), Socket::open(libc::NETLINK_CONNECTOR, 1)) {
-        (Err(why), Err(Errno::EPERM)) => assert!(why.0.contains("root or CAP_NET_ADMIN"), "{why}"),
+        (Err(why), Err(Errno::EPERM)) => {
+            assert!(why.to_string().contains("root or CAP_NET_ADMIN"), "{why}")
+        }
         (watcher, _) => {
             let why = watcher.unwrap().why_names_may_be_missing().unwrap().to_string();
             assert_eq!(why, "taskstats needs root or CAP_NET_ADMIN");
@@ -332,7 +334,7 @@ fn inner_as_nobody() {
 #[ignore = "needs root"]
 fn without_taskstats_a_name_is_right_or_missing() {
     let mut bench = Bench::new();
-    bench.watcher.taskstats = Err(Error("turned off".into()));
+    bench.watcher.taskstats = Err(Error::new("turned off"));
     let (stranger, _) = bench.mute_a_stranger();
     assert_eq!(bench.run_seen("./dying wait-then-crash"), ["dying SIGSEGV"]);
     assert_eq!(bench.run_seen("./dying wait-then-child"), ["dying SIGSEGV"]);

@@ -7,7 +7,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::connection::{Call, Connection, Stop, brief};
 use crate::agent::Denial;
 use crate::agent::api::{self, DESCRIPTION, Fault, INTERFACE};
-use crate::job::{Deed, Event, EventKind, JobId, JobSpec, OsText, Record, Span, Submission};
+use crate::job::{Event, EventKind, JobAction, JobId, JobSpec, OsText, Record, Span, Submission};
 use crate::linux::clock;
 
 const SERVICE: &str = "org.varlink.service";
@@ -156,17 +156,17 @@ impl Connection {
     async fn on_job(&mut self, method: &str, on: api::OnJob) -> Result<Record, Stop> {
         let agent = self.agent.clone();
         let id = agent.resolve(self.caller, &on.job).await?;
-        let deed = match method {
-            "Suspend" => Deed::Suspend { reclaim: on.reclaim == Some(true) },
-            "Continue" => Deed::Continue,
-            "Vacate" => Deed::Vacate,
-            "Kill" => Deed::Kill,
-            "Signal" => Deed::Signal(on.signal.ok_or_else(|| invalid("signal"))?),
+        let action = match method {
+            "Suspend" => JobAction::Suspend { reclaim: on.reclaim == Some(true) },
+            "Continue" => JobAction::Continue,
+            "Vacate" => JobAction::Vacate,
+            "Kill" => JobAction::Kill,
+            "Signal" => JobAction::Signal(on.signal.ok_or_else(|| invalid("signal"))?),
             "Wait" => return Ok(self.patiently(agent.wait(id)).await??),
             _ => return Ok(agent.show(id).await?),
         };
-        let record = agent.act(self.caller, id, deed).await?;
-        match deed == Deed::Kill && on.wait != Some(false) {
+        let record = agent.act(self.caller, id, action).await?;
+        match action == JobAction::Kill && on.wait != Some(false) {
             true => Ok(self.patiently(agent.wait(id)).await??),
             false => Ok(record),
         }

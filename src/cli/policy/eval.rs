@@ -98,7 +98,7 @@ fn knob(config: &Config, policy: &Policy, book: &Rulebook, name: &str) -> Result
             known.extend(config.definitions().map(|definition| definition.name.as_str()));
             let meant = closest(name, known).filter(|meant| !meant.eq_ignore_ascii_case(name));
             let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
-            return Err(Error(format!("{} is not set{hint}", plain(quoted(name)))));
+            return Err(Error::new(format!("{} is not set{hint}", plain(quoted(name)))));
         }
     };
     Ok(unnamed(expr, Expansion::default()).into())
@@ -113,7 +113,7 @@ fn expression(config: &Config, text: &str) -> Result<Rule> {
     let expands = text.parse::<Expr>().is_err() && !config.files().is_empty();
     let source = if expands { config.expand_text(text)? } else { Expansion::default() };
     if let Some(missing) = source.undefined.first() {
-        return Err(Error(format!("$({}) is not defined", plain(&missing.name))));
+        return Err(Error::new(format!("$({}) is not defined", plain(&missing.name))));
     }
     let text = if expands { source.as_str() } else { text };
     match text.parse() {
@@ -125,7 +125,7 @@ fn expression(config: &Config, text: &str) -> Result<Rule> {
                     .to_string();
             let after = plain(&after[..after.floor_char_boundary(30)]);
             let indent = unicode_width::UnicodeWidthStr::width(before.as_str());
-            Err(Error(format!("{error}\n  {before}{after}\n  {:indent$}^", "")))
+            Err(Error::new(format!("{error}\n  {before}{after}\n  {:indent$}^", "")))
         }
     }
 }

@@ -69,7 +69,8 @@ impl Surroundings for Disk {
             Wanted::Any => path.exists(),
         };
         let text = |path: PathBuf| {
-            let not_text = |name| Error(format!("the name {name:?} is not UTF-8; rename the file"));
+            let not_text =
+                |name| Error::new(format!("the name {name:?} is not UTF-8; rename the file"));
             path.into_os_string().into_string().map_err(not_text)
         };
         paths.into_iter().filter(is_wanted).map(text).collect()
@@ -82,7 +83,8 @@ fn fitting(directory: &Path, level: &str) -> Result<Vec<PathBuf>> {
     if !level.contains(['*', '?', '[']) {
         return Ok(vec![directory.join(level)]);
     }
-    let pattern = Pattern::new(level).map_err(|why| Error(format!("bad pattern: {}", why.msg)))?;
+    let pattern =
+        Pattern::new(level).map_err(|why| Error::new(format!("bad pattern: {}", why.msg)))?;
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
     let listed = Path::new(".").join(directory);
     let cannot_list = || format!("cannot list {}", listed.display());
@@ -112,7 +114,7 @@ pub fn check(need: &Need) -> Result<Option<Diagnostic>, Diagnostic> {
     let allowed = |path: &Path, verb: &str, flags| {
         access(path, flags)
             .context(|| format!("cannot {verb} {}", path.display()))
-            .map_err(|e| about(e.0))
+            .map_err(|e| about(e.to_string()))
     };
     let parent = path.parent().unwrap_or(path);
     match need.usage {

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use super::News;
 use crate::cli::snapshot::Snapshot;
 use crate::error::{Context, Error, Result};
-use crate::job::{Deed, JobId, Moment, Span};
+use crate::job::{JobAction, JobId, Moment, Span};
 use crate::linux::clock;
 
 pub struct Report<T> {
@@ -37,12 +37,12 @@ pub struct Errands {
     news: Sender<News>,
     look: Option<Look>,
     /// In the order in which they were asked for. The first for each job is under way.
-    deeds: Vec<(JobId, Deed)>,
+    actions: Vec<(JobId, JobAction)>,
 }
 
 impl Errands {
     pub fn new(news: Sender<News>) -> Self {
-        Self { news, look: None, deeds: Vec::new() }
+        Self { news, look: None, actions: Vec::new() }
     }
 
     pub fn looking_for(&self) -> Option<Span> {
@@ -66,33 +66,33 @@ impl Errands {
     }
 
     /// Deeds on one job keep their order, but a kill waits for nothing and replaces what waits.
-    pub fn act(&mut self, id: JobId, deed: Deed) {
-        let last = self.deeds.iter().rfind(|(job, _)| *job == id).map(|(_, deed)| *deed);
-        if last == Some(deed) {
+    pub fn act(&mut self, id: JobId, action: JobAction) {
+        let last = self.actions.iter().rfind(|(job, _)| *job == id).map(|(_, action)| *action);
+        if last == Some(action) {
             return;
         }
-        if deed == Deed::Kill {
-            self.deeds.retain(|(job, _)| *job != id);
+        if action == JobAction::Kill {
+            self.actions.retain(|(job, _)| *job != id);
         }
-        self.deeds.push((id, deed));
-        if last.is_none() || deed == Deed::Kill {
-            self.start_deed(id, deed);
+        self.actions.push((id, action));
+        if last.is_none() || action == JobAction::Kill {
+            self.start_deed(id, action);
         }
     }
 
-    pub fn acted(&mut self, id: JobId, deed: Deed) {
-        let first = |deeds: &[(JobId, Deed)]| deeds.iter().position(|(job, _)| *job == id);
-        if let Some(done) = first(&self.deeds).filter(|at| self.deeds[*at].1 == deed) {
-            self.deeds.remove(done);
-            if let Some(next) = first(&self.deeds) {
-                self.start_deed(id, self.deeds[next].1);
+    pub fn acted(&mut self, id: JobId, action: JobAction) {
+        let first = |actions: &[(JobId, JobAction)]| actions.iter().position(|(job, _)| *job == id);
+        if let Some(done) = first(&self.actions).filter(|at| self.actions[*at].1 == action) {
+            self.actions.remove(done);
+            if let Some(next) = first(&self.actions) {
+                self.start_deed(id, self.actions[next].1);
             }
         }
     }
 
-    fn start_deed(&self, id: JobId, deed: Deed) {
-        self.start(&[deed.verb().to_owned(), id.to_string()], move |Report { result, note }| {
-            News::Acted(id, deed, Report { result: result.map(drop), note })
+    fn start_deed(&self, id: JobId, action: JobAction) {
+        self.start(&[action.verb().to_owned(), id.to_string()], move |Report { result, note }| {
+            News::Acted(id, action, Report { result: result.map(drop), note })
         });
     }
 
@@ -103,7 +103,7 @@ impl Errands {
         as_news: impl Fn(Report<Vec<u8>>) -> News + Copy + Send + 'static,
     ) -> Option<Pid> {
         let news = self.news.clone();
-        // This name outlasts an upgrade. With its own group, a deed outlasts the terminal too.
+        // This name outlasts an upgrade. With its own group, a action outlasts the terminal too.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("jobpen").args(words).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -129,7 +129,7 @@ fn report(child: std::process::Child) -> Report<Vec<u8>> {
         return Report { result: Ok(output.stdout), note };
     }
     let silent = || format!("a jobpen command ended with {}", output.status);
-    Report::failure(Error(note.unwrap_or_else(silent)))
+    Report::failure(Error::new(note.unwrap_or_else(silent)))
 }
 
 impl Drop for Errands {

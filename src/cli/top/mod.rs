@@ -20,7 +20,7 @@ use super::snapshot::Snapshot;
 use crate::cli::output::note;
 use crate::client::Jobs;
 use crate::error::{Context, Error, Result, fail};
-use crate::job::{Deed, JobId, Signal, Span};
+use crate::job::{JobAction, JobId, Signal, Span};
 use crate::linux::clock;
 use crate::linux::sys::signals;
 
@@ -55,7 +55,7 @@ enum News {
     Input(Event),
     Signal(Signal),
     Looked(Box<Report<Snapshot>>),
-    Acted(JobId, Deed, Report<()>),
+    Acted(JobId, JobAction, Report<()>),
     Broken(Error),
 }
 
@@ -113,9 +113,9 @@ fn watch(interval: Span) -> Result<Option<Signal>> {
                     look_at = clock::now() + std::mem::replace(&mut pause, interval);
                     None
                 }
-                News::Acted(id, deed, report) => {
-                    errands.acted(id, deed);
-                    model.acted(id, deed, report);
+                News::Acted(id, action, report) => {
+                    errands.acted(id, action);
+                    model.acted(id, action, report);
                     is_outdated = true;
                     None
                 }
@@ -124,7 +124,7 @@ fn watch(interval: Span) -> Result<Option<Signal>> {
                 Some(Wish::Quit) => return Ok(None),
                 Some(Wish::Pause) => screen.pause()?,
                 Some(Wish::Repaint) => screen.repaint()?,
-                Some(Wish::Act(id, deed)) => errands.act(id, deed),
+                Some(Wish::Act(id, action)) => errands.act(id, action),
                 None => {}
             }
         }

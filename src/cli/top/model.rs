@@ -6,7 +6,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::errands::Report;
 use crate::cli::snapshot::{Observed, Snapshot};
-use crate::job::{Deed, JobId, Phase, Record, Span};
+use crate::job::{JobAction, JobId, Phase, Record, Span};
 
 /// Over less time than this, the scheduler's ticks make CPU use jump about.
 const SHORTEST_MEASURE: Span = Span::from_millis(400);
@@ -15,7 +15,7 @@ pub enum Wish {
     Quit,
     Pause,
     Repaint,
-    Act(JobId, Deed),
+    Act(JobId, JobAction),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -124,17 +124,17 @@ impl Model {
         self.snapshot = Some(snapshot);
     }
 
-    pub fn acted(&mut self, id: JobId, deed: Deed, Report { result, note }: Report<()>) {
-        let done = match deed {
-            Deed::Suspend { .. } => "suspended",
-            Deed::Continue => "continued",
-            Deed::Vacate => "asked to stop",
-            Deed::Kill => "killed",
-            Deed::Signal(_) => "signaled",
+    pub fn acted(&mut self, id: JobId, action: JobAction, Report { result, note }: Report<()>) {
+        let done = match action {
+            JobAction::Suspend { .. } => "suspended",
+            JobAction::Continue => "continued",
+            JobAction::Vacate => "asked to stop",
+            JobAction::Kill => "killed",
+            JobAction::Signal(_) => "signaled",
         };
         // A failure takes the place even of a question, which `y` then no longer answers.
         match (result, &self.message) {
-            (Err(error), _) => self.message = Some(Message::Failure(error.0)),
+            (Err(error), _) => self.message = Some(Message::Failure(error.to_string())),
             (Ok(()), Some(Message::ConfirmKill(_) | Message::Failure(_))) => {}
             (Ok(()), _) => {
                 let text = note.unwrap_or_else(|| format!("job {id} was {done}"));
@@ -155,7 +155,7 @@ impl Model {
         }
         if let Some(Message::ConfirmKill(id)) = message {
             if matches!(key.code, KeyCode::Char('y' | 'Y')) {
-                return Some(self.begin(id, Deed::Kill));
+                return Some(self.begin(id, JobAction::Kill));
             }
             self.message = Some(Message::Plain(format!("job {id} was left alone")));
             return None;
@@ -179,10 +179,10 @@ impl Model {
                 };
                 self.sort();
             }
-            KeyCode::Char('s') => return self.ask(Deed::Suspend { reclaim: false }),
-            KeyCode::Char('c') => return self.ask(Deed::Continue),
-            KeyCode::Char('v') => return self.ask(Deed::Vacate),
-            KeyCode::Char('k') => return self.ask(Deed::Kill),
+            KeyCode::Char('s') => return self.ask(JobAction::Suspend { reclaim: false }),
+            KeyCode::Char('c') => return self.ask(JobAction::Continue),
+            KeyCode::Char('v') => return self.ask(JobAction::Vacate),
+            KeyCode::Char('k') => return self.ask(JobAction::Kill),
             _ => {}
         }
         None
@@ -198,19 +198,19 @@ impl Model {
         self.selected = job.map(|job| job.record.id);
     }
 
-    fn ask(&mut self, deed: Deed) -> Option<Wish> {
+    fn ask(&mut self, action: JobAction) -> Option<Wish> {
         let record = self.selected_row().map(|row| &self.jobs()[row].record);
         self.message = Some(match record.map(|record| (record.id, record.is_finished())) {
             None => Message::Failure("no job is selected".into()),
             Some((id, true)) => Message::Failure(format!("job {id} has finished")),
-            Some((id, false)) if deed == Deed::Kill => Message::ConfirmKill(id),
-            Some((id, false)) => return Some(self.begin(id, deed)),
+            Some((id, false)) if action == JobAction::Kill => Message::ConfirmKill(id),
+            Some((id, false)) => return Some(self.begin(id, action)),
         });
         None
     }
 
-    fn begin(&mut self, id: JobId, deed: Deed) -> Wish {
-        self.message = Some(Message::Plain(format!("waiting to {} job {id}...", deed.verb())));
-        Wish::Act(id, deed)
+    fn begin(&mut self, id: JobId, action: JobAction) -> Wish {
+        self.message = Some(Message::Plain(format!("waiting to {} job {id}...", action.verb())));
+        Wish::Act(id, action)
     }
 }

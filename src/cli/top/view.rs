@@ -220,10 +220,10 @@ fn draw_detail(frame: &mut Frame, area: Rect, model: &Model) {
 fn detail(Observed { record, pressure }: &Observed, width: usize) -> Vec<Line<'static>> {
     let name = record.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let heading = format!("job {}{name}: {}", record.id, shell_words(&record.command));
-    let holders: Vec<_> = record.suspended_by.iter().map(|holder| holder.word()).collect();
-    let state = match holders.is_empty() || record.phase == Phase::Finished {
+    let suspenders: Vec<_> = record.suspended_by.iter().map(|suspender| suspender.word()).collect();
+    let state = match suspenders.is_empty() || record.phase == Phase::Finished {
         true => state(record).0,
-        false => format!("suspended by {}", holders.join(" and ")),
+        false => format!("suspended by {}", suspenders.join(" and ")),
     };
     let facts = [Some(state), countdown(record), pressures(*pressure)];
     let facts = facts.into_iter().flatten().collect::<Vec<_>>().join("; ");

@@ -3,7 +3,7 @@
 use super::details::is_partly_watched;
 use super::phrases::{self, early_stop, outlasted_grace, program};
 use crate::job::{
-    Cause, Event, EventKind, Holder, JobId, OomScope, Outcome, Phase, Record, Signal, StartStep,
+    Cause, Event, EventKind, JobId, OomScope, Outcome, Phase, Record, Signal, StartStep, Suspender,
 };
 
 pub fn next_steps(record: &Record, events: &[Event]) -> Vec<String> {
@@ -54,24 +54,26 @@ fn under_way(phase: Phase, id: JobId) -> Option<String> {
 
 fn suspended(record: &Record, events: &[Event]) -> Vec<String> {
     let id = record.id;
-    let step = |holder: &Holder| match holder {
-        Holder::Operator => format!("`jobpen continue {id}` lifts its owner's suspension."),
-        Holder::Admin => {
+    let step = |suspender: &Suspender| match suspender {
+        Suspender::Operator => format!("`jobpen continue {id}` lifts its owner's suspension."),
+        Suspender::Admin => {
             format!(
                 "Ask an administrator to run `jobpen continue {id}`; its owner cannot lift this."
             )
         }
-        Holder::Policy => "The policy lets it go by itself once SUSPEND is false and CONTINUE, if \
+        Suspender::Policy => {
+            "The policy lets it go by itself once SUSPEND is false and CONTINUE, if \
                            it is set, is true. `jobpen policy eval --explain --knob CONTINUE` \
                            tries out values, and `jobpen node` shows the present ones."
-            .to_owned(),
-        Holder::Terminal => "Type `fg` in the terminal where it was started.".to_owned(),
+                .to_owned()
+        }
+        Suspender::Terminal => "Type `fg` in the terminal where it was started.".to_owned(),
     };
     let mut steps: Vec<String> = record.suspended_by.iter().map(step).collect();
     if steps.len() > 1 {
         steps.insert(0, "It goes on only when each of these has happened.".to_owned());
     }
-    if record.suspended_by.contains(&Holder::Policy)
+    if record.suspended_by.contains(&Suspender::Policy)
         && events.iter().any(|event| event.event == EventKind::Flapping)
     {
         let overlap = "The policy asks both to suspend and to continue this job. Its author can \

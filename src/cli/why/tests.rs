@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::*;
 use crate::job::{
-    Cause, Coverage, Death, EventKind, Exit, Holder, JobSpec, Ladder, Limit, Moment, OnMainExit,
-    OomScope, OutOfMemory, Owner, Process, Size, Span, StartFailure, StartStep, StuckProcess,
+    Cause, Coverage, Death, EventKind, Exit, JobSpec, Ladder, Limit, Moment, OnMainExit, OomScope,
+    OutOfMemory, Owner, Process, Size, Span, StartFailure, StartStep, StuckProcess, Suspender,
 };
 use crate::lifecycle::{Action, Input, Lifecycle, Order, Rules};
 
@@ -90,8 +90,8 @@ impl Play {
         if death.is_crash() { play.event(EventKind::Crashed, &death.to_string()) } else { play }
     }
 
-    fn hold(self, holder: Holder, reason: &str) -> Self {
-        self.input(Input::Order(Order::Hold { holder, reason: reason.into() }))
+    fn hold(self, suspender: Suspender, reason: &str) -> Self {
+        self.input(Input::Order(Order::Suspend { suspender, reason: reason.into() }))
     }
 
     fn vacate(self, cause: Cause, reason: &str) -> Self {
@@ -177,21 +177,22 @@ fn jobs_that_have_not_finished() {
 #[test]
 fn suspended_jobs() {
     Play::running()
-        .hold(Holder::Policy, OWNER_IS_BACK)
+        .hold(Suspender::Policy, OWNER_IS_BACK)
         .event(EventKind::Flapping, "CONTINUE is true as well: LoadAvg < 0.3 (LoadAvg = 0.1)")
         .after(600)
         .check("suspended_by_policy");
-    let release = Order::Release { holder: Holder::Operator, reason: "user continued it".into() };
+    let release =
+        Order::Continue { suspender: Suspender::Operator, reason: "user continued it".into() };
     Play::running()
-        .hold(Holder::Policy, OWNER_IS_BACK)
-        .hold(Holder::Operator, "user ran jobpen suspend")
+        .hold(Suspender::Policy, OWNER_IS_BACK)
+        .hold(Suspender::Operator, "user ran jobpen suspend")
         .after(600)
         .input(Input::Order(release))
         .check("suspended_after_continue");
     Play::running()
-        .hold(Holder::Terminal, "Ctrl-Z was pressed")
-        .hold(Holder::Operator, "user ran jobpen suspend")
-        .hold(Holder::Admin, "root ran jobpen suspend")
+        .hold(Suspender::Terminal, "Ctrl-Z was pressed")
+        .hold(Suspender::Operator, "user ran jobpen suspend")
+        .hold(Suspender::Admin, "root ran jobpen suspend")
         .with(|play| play.record.frozen = false)
         .check("suspended_by_several");
 }
@@ -302,9 +303,10 @@ fn control_characters_are_shown_as_text() {
 
 #[test]
 fn a_long_timeline_keeps_its_start_and_its_end() {
-    let release = Order::Release { holder: Holder::Policy, reason: "CONTINUE is true".into() };
+    let release =
+        Order::Continue { suspender: Suspender::Policy, reason: "CONTINUE is true".into() };
     let round = |play: Play, _| {
-        let suspended = play.hold(Holder::Policy, OWNER_IS_BACK).after(600);
+        let suspended = play.hold(Suspender::Policy, OWNER_IS_BACK).after(600);
         suspended.input(Input::Order(release.clone())).after(3000)
     };
     let play = (0..20).fold(Play::running(), round).ends(Exit::Code(0));

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::phrases::{self, between, list, main_end, program};
-use crate::job::{Event, EventKind, Holder, Outcome, Phase, Record};
+use crate::job::{Event, EventKind, Outcome, Phase, Record, Suspender};
 
 pub fn verdict(record: &Record, events: &[Event], now: Timestamp) -> String {
     let reason = &record.reason;
@@ -43,22 +43,22 @@ fn running(record: &Record, now: Timestamp) -> String {
 }
 
 fn suspended(record: &Record, events: &[Event], now: Timestamp) -> String {
-    let holder = |holder: &Holder| match holder {
-        Holder::Operator => "its owner",
-        Holder::Admin => "an administrator",
-        Holder::Policy => "this machine's policy",
-        Holder::Terminal => "its terminal",
+    let suspender = |suspender: &Suspender| match suspender {
+        Suspender::Operator => "its owner",
+        Suspender::Admin => "an administrator",
+        Suspender::Policy => "this machine's policy",
+        Suspender::Terminal => "its terminal",
     };
-    let holders = list(&record.suspended_by.iter().map(holder).collect::<Vec<_>>(), 0);
-    // Each change of holders is a `suspended` event, so the last is not always the start.
+    let suspenders = list(&record.suspended_by.iter().map(suspender).collect::<Vec<_>>(), 0);
+    // Each change of suspenders is a `suspended` event, so the last is not always the start.
     let recent =
         events.rsplit(|event| event.event == EventKind::Continued).next().unwrap_or(events);
     let mut holds = recent.iter().filter(|event| event.event == EventKind::Suspended);
     let Some(first) = holds.next() else {
-        return format!("The job is suspended by {holders}: {}", record.reason);
+        return format!("The job is suspended by {suspenders}: {}", record.reason);
     };
     let (span, reason) = (between(first.time, now), &holds.next_back().unwrap_or(first).reason);
-    format!("The job is suspended by {holders}, and has been paused for {span}: {reason}")
+    format!("The job is suspended by {suspenders}, and has been paused for {span}: {reason}")
 }
 
 /// How a finished job ended, with no full stop.

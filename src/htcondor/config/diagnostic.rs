@@ -59,13 +59,13 @@ impl fmt::Display for Diagnostic {
 
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self(diagnostic.excerpt())
+        Self::of(crate::error::ErrorKind::Invalid, diagnostic.excerpt())
     }
 }
 
 impl From<Error> for Diagnostic {
     fn from(error: Error) -> Self {
-        Self::new(None, error.0)
+        Self::new(None, error.to_string())
     }
 }
 

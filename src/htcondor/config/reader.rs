@@ -208,7 +208,7 @@ impl Reader {
             _ => Source::read(&path),
         };
         let source = source.context(|| format!("cannot read {}", path.display()));
-        self.open(source.map_err(|error| refuse(error.0))?)
+        self.open(source.map_err(|error| refuse(error.to_string()))?)
     }
 
     fn use_templates(&mut self, line: &Text, category: &str, list: &str) -> Outcome {

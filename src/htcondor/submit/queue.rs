@@ -134,8 +134,8 @@ fn items(
         None if form == Form::From => {
             let source = match tail.strip_suffix('|') {
                 Some(command) => words::arguments(command.trim())
-                    .and_then(|words| around.output_of(&words).map_err(|error| error.0)),
-                None => around.read(tail).map_err(|error| error.0),
+                    .and_then(|words| around.output_of(&words).map_err(|error| error.to_string())),
+                None => around.read(tail).map_err(|error| error.to_string()),
             };
             Lines::new(source.map_err(|why| refuse(tail, why))?).collect()
         }
@@ -179,7 +179,7 @@ fn matches(
     let (mut seen, mut names) = (HashSet::new(), Vec::new());
     for pattern in patterns {
         let found = around.matching(pattern.as_str(), wanted);
-        for name in found.map_err(|error| pattern.error_at(0, error.0))? {
+        for name in found.map_err(|error| pattern.error_at(0, error.to_string()))? {
             // A file's name is not a macro, whatever it looks like.
             let literal = name.replace('$', "$(DOLLAR)");
             if seen.insert(name) {

@@ -58,10 +58,9 @@ impl Mount {
             }
         }
         if mounts.is_empty() {
-            return Err(Error(
+            return Err(Error::new(
                 "cgroup v2 is not mounted, so no job can be contained; boot with \
-                 systemd.unified_cgroup_hierarchy=1, or as root: mount -t cgroup2 none DIRECTORY"
-                    .into(),
+                 systemd.unified_cgroup_hierarchy=1, or as root: mount -t cgroup2 none DIRECTORY",
             ));
         }
         // The usual place goes first: other mounts are often someone's private or read-only view.
@@ -75,7 +74,7 @@ impl Mount {
             })
         });
         reaching.ok_or_else(|| {
-            Error(format!(
+            Error::new(format!(
                 "no cgroup v2 mount reaches this process's cgroup, {}; mount cgroup2 inside this \
                  container, or name a cgroup with --cgroup-parent",
                 plain(own.display())
@@ -111,11 +110,11 @@ mod tests {
     fn a_mount_of_a_subtree_reaches_only_that_subtree() {
         let text = "31 25 0:27 /outer /my\\040cgroups rw shared:1 master:2 - cgroup2 none rw\n";
         assert_eq!(find(text, "/outer/job").unwrap().own, Path::new("/my cgroups/job"));
-        assert!(find(text, "/other").unwrap_err().0.contains("--cgroup-parent"));
+        assert!(find(text, "/other").unwrap_err().to_string().contains("--cgroup-parent"));
     }
 
     #[test]
     fn v1_alone_is_refused_with_the_cure() {
-        assert!(find(V1, "/").unwrap_err().0.contains("mount -t cgroup2"));
+        assert!(find(V1, "/").unwrap_err().to_string().contains("mount -t cgroup2"));
     }
 }

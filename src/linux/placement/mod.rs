@@ -162,7 +162,7 @@ impl Placement {
     /// The cure for what keeps a controller that is here from jobs, if something does.
     pub fn obstacle(&self, controller: Controller) -> Option<String> {
         let Self::Nested(parent) = self else { return None };
-        parent.needs_leaf(&BTreeSet::from([controller])).err().map(|error| error.0)
+        parent.needs_leaf(&BTreeSet::from([controller])).err().map(|error| error.to_string())
     }
 
     /// Refuses limits whose controller is not among `available`.

@@ -74,7 +74,7 @@ pub enum ScopeError {
 
 impl From<ScopeError> for Error {
     fn from(error: ScopeError) -> Self {
-        Self(error.to_string())
+        Self::new(error.to_string())
     }
 }
 
@@ -193,8 +193,8 @@ enum Start {
 
 async fn patiently<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T> {
     match timeout(PATIENCE.duration(), work).await {
-        Ok(result) => result.map_err(|fault| Error(fault.to_string())),
-        Err(_) => Err(Error(format!("systemd gave no answer within {PATIENCE}"))),
+        Ok(result) => result.map_err(|fault| Error::new(fault.to_string())),
+        Err(_) => Err(Error::new(format!("systemd gave no answer within {PATIENCE}"))),
     }
 }
 
@@ -247,7 +247,7 @@ impl ScopeRequest {
         let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         match !self.name.is_empty() && self.name.bytes().all(fits) {
             true => Ok(format!("{}.scope", self.name)),
-            false => Err(Error(format!("'{}' cannot name a scope", plain(&self.name)))),
+            false => Err(Error::new(format!("'{}' cannot name a scope", plain(&self.name)))),
         }
     }
 

@@ -103,7 +103,7 @@ impl AsFd for Socket {
     }
 }
 
-/// Room for the messages of one read. Only the start of a long message is kept.
+/// Resources for the messages of one read. Only the start of a long message is kept.
 pub struct Batch {
     slots: [[u8; Self::BYTES]; Self::MESSAGES],
     lengths: [usize; Self::MESSAGES],

@@ -49,7 +49,7 @@ impl Program {
     pub fn readings(&self, now: Moment) -> Option<JobReadings> {
         let attempt = self.attempt.as_ref()?;
         Some(JobReadings {
-            load: Some(if attempt.life.holds().is_empty() { self.load } else { 0.0 }),
+            load: Some(if attempt.life.suspended_by().is_empty() { self.load } else { 0.0 }),
             memory: Some(self.uses),
             cpu_user_s: Some(attempt.cpu_used(self.load, now)),
             cpu_system_s: Some(0.0),
@@ -58,7 +58,7 @@ impl Program {
 
     fn exit_time(&self, now: Moment) -> Option<Moment> {
         let attempt = self.attempt.as_ref()?;
-        let runs = self.runs.filter(|_| attempt.life.holds().is_empty());
+        let runs = self.runs.filter(|_| attempt.life.suspended_by().is_empty());
         let done = runs.map(|runs| now + (runs - attempt.life.running_time(now)));
         done.into_iter().chain(attempt.saved_at).min()
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{Decision, Scheduler};
 use crate::htcondor::config::{Diagnostic, closest, quoted};
-use crate::job::{Cause, EventKind, Exit, Holder, JobId, JobName, Moment, Outcome, Owner, Span};
+use crate::job::{Cause, EventKind, Exit, JobId, JobName, Moment, Outcome, Owner, Span, Suspender};
 use crate::lifecycle::{Input, Order};
 use crate::policy::{Job, Now, Policy, Readings, Status};
 use jobs::Program;
@@ -253,7 +253,7 @@ impl Simulation<'_> {
         if !matches!(step.command, Command::Submit(_) | Command::End) {
             self.line(None, "scenario", step.text.clone());
         }
-        let (holder, cause) = (Holder::Operator, Cause::Operator);
+        let (suspender, cause) = (Suspender::Operator, Cause::Operator);
         let reason = || "the operator asked".to_owned();
         match &step.command {
             Command::Submit(submit) => self.submit(submit)?,
@@ -276,10 +276,10 @@ impl Simulation<'_> {
             }
             Command::Console(typing) => self.console = self.console.max(Some(now + typing.lasts)),
             Command::Suspend(jobs) => {
-                self.order(&jobs.name, Order::Hold { holder, reason: reason() })?
+                self.order(&jobs.name, Order::Suspend { suspender, reason: reason() })?
             }
             Command::Continue(jobs) => {
-                self.order(&jobs.name, Order::Release { holder, reason: reason() })?;
+                self.order(&jobs.name, Order::Continue { suspender, reason: reason() })?;
             }
             Command::Vacate(jobs) => {
                 self.order(&jobs.name, Order::Vacate { cause, reason: reason() })?

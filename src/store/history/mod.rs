@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::error::{Context, Error, Result};
-use crate::job::{Allowances, Event, JobId, JobSpec, OsText, Owner, Record};
+use crate::job::{Event, InheritedLimits, JobId, JobSpec, OsText, Owner, Record};
 use crate::linux::users::Identity;
 
 pub use database::Database;
@@ -36,7 +36,8 @@ pub struct Ticket {
     pub submitted_at: Timestamp,
     /// Whom to become, if not the agent's own user.
     pub identity: Option<Identity>,
-    pub allowances: Arc<Allowances>,
+    #[serde(rename = "allowances")]
+    pub inherited_limits: Arc<InheritedLimits>,
     /// The id of the first job of its submit file.
     pub cluster: JobId,
     /// Whether it gets another attempt after policy, preemption or shutdown.
@@ -172,7 +173,7 @@ impl History {
     ) -> impl Future<Output = Result<T>> + use<T> {
         // If the thread has gone, this drops the task, which the result then shows.
         drop(self.0.send(task));
-        async { result.await.unwrap_or_else(|_| Err(Error(STOPPED.into()))) }
+        async { result.await.unwrap_or_else(|_| Err(Error::new(STOPPED))) }
     }
 }
 

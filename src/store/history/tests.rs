@@ -75,7 +75,7 @@ fn a_newer_format_is_refused_and_left_alone() {
     let path = dir.path().join("history.db");
     rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 99").unwrap();
     let before = std::fs::read(&path).unwrap();
-    assert!(Database::open(dir.path()).err().unwrap().0.contains("newer jobpen"));
+    assert!(Database::open(dir.path()).err().unwrap().to_string().contains("newer jobpen"));
     assert_eq!(std::fs::read(&path).unwrap(), before);
 }
 

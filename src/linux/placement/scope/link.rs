@@ -58,9 +58,9 @@ impl Link {
     /// Connects to the manager's private socket, where every signal comes unasked.
     pub async fn direct(socket: &Path) -> Result<Self, Fault> {
         match Self::authenticate(socket).await.map_err(Fault::from) {
-            Err(Fault::Other(cause)) => Err(cause)
+            Err(Fault::Other(cause)) => Err(crate::error::Error::new(cause))
                 .context(|| format!("cannot reach systemd at {}", plain(socket.display())))
-                .map_err(|error| Fault::Other(error.0)),
+                .map_err(|error| Fault::Other(error.to_string())),
             link => link,
         }
     }

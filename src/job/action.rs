@@ -1,8 +1,8 @@
-use super::{Holder, Signal};
+use super::{Signal, Suspender};
 
 /// Something that a person does to a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Deed {
+pub enum JobAction {
     Suspend { reclaim: bool },
     Continue,
     Vacate,
@@ -10,7 +10,7 @@ pub enum Deed {
     Signal(Signal),
 }
 
-impl Deed {
+impl JobAction {
     pub fn verb(self) -> &'static str {
         match self {
             Self::Suspend { .. } => "suspend",
@@ -28,14 +28,14 @@ impl Deed {
         }
     }
 
-    /// Whether the deed only makes sense while the job has processes. The others are harmless to
+    /// Whether the action only makes sense while the job has processes. The others are harmless to
     /// repeat on a job that has finished.
     pub fn needs_processes(self) -> bool {
         matches!(self, Self::Suspend { .. } | Self::Signal(_))
     }
 }
 
-impl Holder {
+impl Suspender {
     /// Whose hold it is when the user `actor` suspends or continues a job of `owner`.
     pub fn of(actor: u32, owner: u32) -> Self {
         if actor == owner { Self::Operator } else { Self::Admin }
