@@ -17,7 +17,7 @@ use super::{Agent, RETRY};
 use crate::error::{Error, Result, fail};
 use crate::job::{JobId, Phase};
 use crate::keeper::Resumption;
-use crate::keeper::nursery::Assignment;
+use crate::keeper::fork_server::Assignment;
 use crate::keeper::protocol::{Call, Message, Request};
 use crate::lifecycle::Rules;
 use crate::linux::placement::ScopePlan;

@@ -12,7 +12,7 @@ use super::Agent;
 use crate::error::{Result, fail};
 use crate::htcondor::event_log;
 use crate::job::{Event, JobId, OsText, plain};
-use crate::keeper::nursery::{Append, Assignment};
+use crate::keeper::fork_server::{Append, Assignment};
 use crate::keeper::protocol::Message;
 
 /// How long a submission or a job's end waits for its entry, which may be on storage that hangs.

@@ -13,7 +13,7 @@ use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
 use crate::error::{Context, Result, fail};
-use crate::keeper::nursery::ARGV0;
+use crate::keeper::fork_server::ARGV0;
 use crate::keeper::protocol::Message;
 use crate::store::spool;
 
@@ -43,7 +43,7 @@ impl Line {
 
     /// `None` if no keeper is listening.
     pub fn connect(spool: &spool::Spool) -> Result<Option<Self>> {
-        crate::keeper::link::connect(spool)?
+        crate::keeper::client::link::connect(spool)?
             .map(|stream| asynchronous(stream).map(Self::new))
             .transpose()
     }

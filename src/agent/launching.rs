@@ -2,17 +2,17 @@
 
 use super::Agent;
 use crate::job::{JobId, Limits, Size};
-use crate::keeper::{Launch, Place};
+use crate::keeper::{CgroupPlace, Launch};
 use crate::lifecycle::Rules;
 use crate::linux::dirs;
 use crate::linux::placement::Placement;
-use crate::store::spool::{Job, Spool};
+use crate::store::spool::{JobAttempt, Spool};
 
 impl Agent {
-    fn place(&self) -> Place {
+    fn place(&self) -> CgroupPlace {
         match &self.placement {
-            Placement::Nested(parent) => Place::Nested(parent.cgroup().path().into()),
-            Placement::Scope(_) => Place::Scope,
+            Placement::Nested(parent) => CgroupPlace::Nested(parent.cgroup().path().into()),
+            Placement::Scope(_) => CgroupPlace::Scope,
         }
     }
 
@@ -57,13 +57,14 @@ impl Agent {
             seq: live.seq(),
             is_watched: false,
             environment,
-            job: Job {
+            job: JobAttempt {
                 id,
                 attempt: ticket.attempt,
                 spec,
                 owner: ticket.owner.clone(),
                 submitted_at: ticket.submitted_at,
                 rules,
+                unknown: Default::default(),
             },
         };
         Some((launch, (*ticket.inherited_limits).clone()))

@@ -293,6 +293,7 @@ impl Agent {
             may_requeue: spec.requeue,
             claim: None,
             logged: 0,
+            unknown: Default::default(),
             spec: Arc::new(spec),
         };
         let reason = format!("submitted by {}", plain(&batch.submitter));

@@ -15,10 +15,10 @@ use crate::linux::clock;
 use crate::policy::Status;
 use crate::queue::Adopted;
 use crate::store::history::{Claim, Ticket, Unfinished};
-use crate::store::spool::{Job, Replay, Spool};
+use crate::store::spool::{JobAttempt, Replay, Spool};
 
 /// A job that the history has lost, as its spool has it. It can run on, but not start again.
-fn from_spool(job: &Job) -> Unfinished {
+fn from_spool(job: &JobAttempt) -> Unfinished {
     let ticket = Ticket {
         id: job.id,
         attempt: job.attempt,
@@ -31,6 +31,7 @@ fn from_spool(job: &Job) -> Unfinished {
         may_requeue: false,
         claim: None,
         logged: 0,
+        unknown: Default::default(),
     };
     Unfinished { ticket, events: Vec::new(), environment: None }
 }

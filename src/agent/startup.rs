@@ -110,7 +110,7 @@ pub fn run(options: Options) -> Result<()> {
     let (policy, findings) = load_policy(config.as_deref())?;
     let placement = Placement::choose(options.placement, options.cgroup_parent, true)?;
     // This forks, which only a process with one thread may.
-    let swept = crate::client::sweep();
+    let swept = crate::keeper::client::kept::sweep();
     let mut log = logging::start()?;
     swept
         .err()

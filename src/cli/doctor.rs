@@ -17,8 +17,7 @@ use crate::linux::kernel;
 use crate::linux::placement::Placement;
 use crate::linux::sys::process;
 use crate::store::spool::Runs;
-use crate::watcher::Watcher;
-use crate::watcher::lookout::node as node_watcher;
+use crate::watcher::{self, Watcher};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -126,7 +125,7 @@ fn placement_checks(placement: &Placement) -> Vec<Check> {
 }
 
 fn crash_check() -> Check {
-    if node_watcher::is_watched() {
+    if watcher::is_node_watched() {
         return ok("crashes", "seen beneath wrappers, by the node's watcher");
     }
     match Watcher::<()>::open() {

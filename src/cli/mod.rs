@@ -28,8 +28,8 @@ use clap::{CommandFactory, Parser};
 pub use self::why::{Why, notes};
 use crate::error::Result;
 use crate::job::{JobAction, plain};
-use crate::keeper::nursery;
-use crate::watcher::lookout::node as node_watcher;
+use crate::keeper::fork_server;
+use crate::watcher;
 
 /// How `run` and `wait` fail, as every lower status may be a job's own.
 pub const OUR_FAILURE: u8 = 125;
@@ -100,7 +100,7 @@ impl Command {
             Self::Kill(targets) => control::act(targets, JobAction::Kill),
             Self::Signal(args) => control::act(args.targets, JobAction::Signal(args.signal)),
             Self::Agent(args) => agent::run(args),
-            Self::Watcher => node_watcher::serve(output::note).map(|()| ExitCode::SUCCESS),
+            Self::Watcher => watcher::serve_node(output::note).map(|()| ExitCode::SUCCESS),
             Self::Drain(args) => node::drain(args),
             Self::Node(args) => node::run(args),
             Self::Top(args) => top::run(args),
@@ -114,9 +114,9 @@ impl Command {
 
 /// Runs the `jobpen` program.
 pub fn main(words: &[OsString]) -> ExitCode {
-    if words == [nursery::ARGV0] {
+    if words == [fork_server::ARGV0] {
         // Its standard error leads nowhere. The agent notices, and starts another.
-        return nursery::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        return fork_server::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let name = words.get(1).and_then(|word| word.to_str());
     let (failure, wrong_call) = match name {

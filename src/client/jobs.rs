@@ -3,10 +3,10 @@
 use nix::unistd::geteuid;
 
 use super::agent::{CallError, Client};
-use super::kept::Kept;
 use crate::agent::api::{self, Fault};
 use crate::error::{Error, Result, fail};
 use crate::job::{Event, JobAction, JobId, Record, Span, Suspender, plain};
+use crate::keeper::client::kept::Kept;
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
 use crate::linux::{clock, dirs, users};
@@ -47,7 +47,7 @@ fn will_run_again(kept: &Kept) -> bool {
 
 impl Jobs {
     pub fn open(warn: fn(String)) -> Result<Self> {
-        if let Err(error) = crate::client::sweep() {
+        if let Err(error) = crate::keeper::client::kept::sweep() {
             warn(error.to_string());
         }
         Ok(Self { runs: Runs::readable(), agent: Client::find()?, warn })

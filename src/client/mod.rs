@@ -2,8 +2,6 @@
 
 mod agent;
 mod jobs;
-mod kept;
 
 pub use agent::{CallError, Client};
 pub use jobs::Jobs;
-pub use kept::sweep;

@@ -12,14 +12,14 @@ use super::terminal::{Meaning, Signals};
 use super::{Shared, complain};
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{Cause, EventKind, Exit, Moment, Phase, Record, Signal, Span, Suspender};
-use crate::keeper::link::Link;
+use crate::keeper::client::link::Link;
 use crate::keeper::protocol::{Message, Request};
-use crate::keeper::{self, Post, Resumption};
+use crate::keeper::{self, Handles, Resumption};
 use crate::lifecycle::Order;
 use crate::linux::sys::process;
 use crate::linux::{clock, procs};
 use crate::store::spool::{Entry, Header, State};
-use crate::watcher::lookout::Lookout;
+use crate::watcher::WatcherClient;
 
 /// How long the main process has to stop by itself, so that an editor can restore the screen.
 const TIME_TO_STOP: Span = Span::from_millis(200);
@@ -31,7 +31,7 @@ pub struct Front<'a> {
     keeper: Pid,
     link: Link,
     signals: Signals,
-    lookout: Lookout,
+    lookout: WatcherClient,
     shared: &'a mut Shared,
     header: Option<Header>,
     state: State,
@@ -50,7 +50,7 @@ impl<'a> Front<'a> {
         keeper: Pid,
         lifeline: UnixStream,
         signals: Signals,
-        lookout: Lookout,
+        lookout: WatcherClient,
         shared: &'a mut Shared,
     ) -> Self {
         Self {
@@ -290,7 +290,7 @@ impl<'a> Front<'a> {
             drop(ours.take());
             self.lookout.abandon();
             self.shared.be_keeper(false, |spool, writer| {
-                keeper::resume(&resumption, Post { spool, writer, first_peer: Some(theirs) })
+                keeper::resume(&resumption, Handles { spool, writer, first_peer: Some(theirs) })
                     .map(Some)
             })
         });

@@ -16,7 +16,7 @@ use crate::error::{Context, Result, fail};
 use crate::job::{
     JobSpec, Ladder, Owner, Record, Signal, Span, StopSignal, current_environment, plain,
 };
-use crate::keeper::{self, Launch, Manner, Parting, Place, Post};
+use crate::keeper::{self, CgroupPlace, Handles, JobEnd, Launch, StartMode};
 use crate::lifecycle::Rules;
 use crate::linux::cgroup::settings;
 use crate::linux::placement::scope::{self, Bus};
@@ -24,10 +24,10 @@ use crate::linux::placement::{Choice, Leaf, Placement, ScopePlan};
 use crate::linux::sys::process;
 use crate::linux::users::Account;
 use crate::linux::{clock, dirs};
-use crate::store::spool::{Job, Runs, Spool, Writer};
+use crate::store::spool::{JobAttempt, Runs, Spool, Writer};
 
-use crate::client::sweep;
-use crate::watcher::lookout::Lookout;
+use crate::keeper::client::kept::sweep;
+use crate::watcher::WatcherClient;
 pub use files::Files;
 use front::Front;
 use terminal::Signals;
@@ -74,11 +74,11 @@ pub fn run(options: Options) -> Result<Record> {
     let runs = Runs::own()?;
     let signals = Signals::catch(options.vacate_on)?;
     let (place, bus, leaf) = match &placement {
-        Placement::Scope(bus) => (Place::Scope, Some(*bus), None),
+        Placement::Scope(bus) => (CgroupPlace::Scope, Some(*bus), None),
         Placement::Nested(parent) => {
             parent.check_thawed()?;
             let leaf = if wanted.is_empty() { None } else { parent.hand_down(&wanted)? };
-            (Place::Nested(parent.cgroup().path().into()), None, leaf)
+            (CgroupPlace::Nested(parent.cgroup().path().into()), None, leaf)
         }
     };
     let (id, spool, writer) = match runs.claim_next() {
@@ -104,7 +104,15 @@ pub fn run(options: Options) -> Result<Record> {
         },
         seq: 0,
         is_watched: false,
-        job: Job { id, attempt: 1, spec, owner, submitted_at: clock::wall(), rules },
+        job: JobAttempt {
+            id,
+            attempt: 1,
+            spec,
+            owner,
+            submitted_at: clock::wall(),
+            rules,
+            unknown: Default::default(),
+        },
     };
     let mut shared = Shared { spool, writer, files, leaf };
     let record = launch_and_attend(launch, bus, signals, &runs, &mut shared);
@@ -142,8 +150,8 @@ fn launch_and_attend(
             if bus.is_some() && !matches!(theirs.read(&mut [0]), Ok(1)) {
                 return Ok(None);
             }
-            let post = Post { spool, writer, first_peer: Some(theirs) };
-            keeper::start(launch, Manner::Transparent(inheritance), post).map(Some)
+            let post = Handles { spool, writer, first_peer: Some(theirs) };
+            keeper::start(launch, StartMode::Transparent(inheritance), post).map(Some)
         })
     });
     let keeper = keeper.context(|| "cannot start the job's keeper")?;
@@ -162,7 +170,7 @@ fn launch_and_attend(
         }
     }
     // Meanwhile the keeper makes the cgroup.
-    let lookout = Lookout::open(runs, keeper);
+    let lookout = WatcherClient::open(runs, keeper);
     // A keeper that has died is dealt with below.
     drop(lifeline.write_all(&[lookout.is_watching().into()]));
     Front::new(keeper, lifeline, signals, lookout, shared).attend()
@@ -173,7 +181,7 @@ impl Shared {
     fn be_keeper(
         &mut self,
         stays_in_session: bool,
-        keep: impl FnOnce(&Spool, &mut Writer) -> Result<Option<Parting>>,
+        keep: impl FnOnce(&Spool, &mut Writer) -> Result<Option<JobEnd>>,
     ) -> u8 {
         let own = Pid::from_raw(0);
         let apart = if stays_in_session { setpgid(own, own) } else { setsid().map(drop) };

@@ -9,7 +9,7 @@ use nix::unistd::getpgrp;
 
 use crate::error::{Context, Result, fail};
 use crate::job::Signal;
-use crate::keeper::Inheritance;
+use crate::keeper::CallerState;
 use crate::linux::sys::signals;
 
 const STOPPING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
@@ -56,8 +56,8 @@ impl Signals {
         std::fs::File::options().read(true).custom_flags(flags).open("/dev/tty").is_ok()
     }
 
-    pub fn inheritance(&self) -> Inheritance {
-        Inheritance {
+    pub fn inheritance(&self) -> CallerState {
+        CallerState {
             mask: self.callers_mask,
             ignores_sigchld: self.caller_ignores_sigchld,
             group: Self::has_terminal().then(getpgrp),

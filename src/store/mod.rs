@@ -2,3 +2,6 @@
 
 pub mod history;
 pub mod spool;
+mod unknown;
+
+pub use unknown::UnknownFields;

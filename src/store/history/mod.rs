@@ -46,6 +46,8 @@ pub struct Ticket {
     pub claim: Option<Claim>,
     /// The last event that went to its job event log.
     pub logged: u64,
+    #[serde(skip)]
+    pub unknown: super::UnknownFields,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ pub const VERSION: u32 = 1;
 
 /// A job, as its keeper is given it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Job {
+pub struct JobAttempt {
     pub id: JobId,
     pub attempt: u32,
     pub spec: JobSpec,
@@ -26,6 +26,8 @@ pub struct Job {
     pub owner: Owner,
     pub submitted_at: Timestamp,
     pub rules: Rules,
+    #[serde(skip)]
+    pub unknown: crate::store::UnknownFields,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,7 +39,7 @@ pub struct PrivateTmp {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub version: u32,
-    pub job: Job,
+    pub job: JobAttempt,
     pub boot_id: String,
     /// `None` if it could not be made.
     pub cgroup: Option<CgroupRef>,

@@ -22,7 +22,7 @@ use crate::lifecycle::Lifecycle;
 use crate::linux::{clock, dirs};
 
 pub use agent::AgentSpools;
-pub use format::{Entry, Header, Job, MainId, PrivateTmp, State, VERSION};
+pub use format::{Entry, Header, JobAttempt, MainId, PrivateTmp, State, VERSION};
 pub use runs::Runs;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

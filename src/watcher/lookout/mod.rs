@@ -62,7 +62,7 @@ struct Guest {
     is_last_here: bool,
 }
 
-pub struct Lookout {
+pub struct WatcherClient {
     address: Option<Address>,
     post: Post,
     /// A watcher has died, and the keeper is yet to be told.
@@ -148,7 +148,7 @@ impl Post {
     }
 }
 
-impl Lookout {
+impl WatcherClient {
     /// Watches every descendant of `keeper`, which has none yet.
     pub fn open(runs: &Runs, keeper: Pid) -> Self {
         let (address, keeper) = (Address::of(runs), keeper.as_raw());

@@ -7,9 +7,9 @@ use nix::unistd::{dup2_stderr, geteuid, setsid};
 
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{JobId, Record, Span};
-use crate::keeper::link::{self, Link};
+use crate::keeper::client::link::{self, Link};
 use crate::keeper::protocol::{Message, Request};
-use crate::keeper::{self, Post, Resumption};
+use crate::keeper::{self, Handles, Resumption};
 use crate::linux::clock;
 use crate::linux::sys::{descriptors, process};
 use crate::store::spool::{Replay, Runs, Spool, Writer};
@@ -65,7 +65,7 @@ fn revive(spool: &Spool, mut writer: Writer, id: JobId) -> Result<()> {
         });
         let resumption =
             Resumption { must_vacate: matches!(id, JobId::Run(_)), ..Resumption::default() };
-        let post = Post { spool, writer: &mut writer, first_peer: None };
+        let post = Handles { spool, writer: &mut writer, first_peer: None };
         u8::from(!apart || keeper::resume(&resumption, post).is_err())
     });
     keeper.map(drop).context(|| format!("cannot give job {id} a new keeper"))

@@ -1,8 +1,8 @@
 //! From an empty cgroup to the job's last entry.
 
-use super::protocol::Message;
 use super::{Keeper, private_tmp};
 use crate::job::{Coverage, Moment, Span};
+use crate::keeper::protocol::Message;
 use crate::lifecycle::Input;
 use crate::linux::{clock, dirs};
 

@@ -7,61 +7,36 @@ use std::path::Path;
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{chdir, dup2_stdin, dup2_stdout, getpid};
-use serde::{Deserialize, Serialize};
 
-use super::child::Manner;
+use super::job_cgroup::JobCgroup;
 use super::journal::{Journal, as_message};
 use super::main_process::MainProcess;
 use super::peers::{PeerId, Peers};
-use super::pen::{Pen, Place};
-use super::spawning::Outfit;
-use super::{Keeper, Parting, private_tmp};
+use super::spawning::ExecContext;
+use super::{JobEnd, Keeper, private_tmp};
 use crate::error::{Context, Error, Result, fail};
-use crate::job::{Cause, Coverage, EventKind, Exit, Limits, OsText, Phase, Span};
+use crate::job::{Cause, Coverage, EventKind, Phase, Span};
+use crate::keeper::launch::{Launch, Resumption, StartMode};
 use crate::lifecycle::{Input, Lifecycle};
 use crate::linux::cgroup::CgroupRef;
 use crate::linux::sys::descriptors;
-use crate::linux::users::Identity;
 use crate::linux::{clock, dirs};
-use crate::store::spool::{self, Header, Job, MainId, Spool, State, VERSION, Writer};
-
-/// All that it takes to start a job.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Launch {
-    pub job: Job,
-    pub place: Place,
-    pub environment: Vec<OsText>,
-    /// Whom to become, if not the keeper's own user.
-    pub identity: Option<Identity>,
-    /// Limits that the user did not ask for, and that the node may be unable to enforce.
-    pub default_limits: Limits,
-    /// Where a private `TMPDIR` goes.
-    pub temporary: OsText,
-    /// How many events the job has had.
-    pub seq: u64,
-    /// Whether the agent watches for crashes. `run` says that later, in one byte.
-    pub is_watched: bool,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Resumption {
-    /// How the main process ended, if it has been reaped since.
-    pub main_exit: Option<Exit>,
-    /// Whether the job is to stop, as nobody is left to look after it.
-    pub must_vacate: bool,
-    /// Whether the first peer inherited the main process, and will say how it ends.
-    pub has_reaper: bool,
-}
+use crate::store::spool::{self, Header, MainId, Spool, State, VERSION, Writer};
 
 /// A keeper's spool, locked, and its connection to whoever started it.
-pub struct Post<'a> {
+pub struct Handles<'a> {
     pub spool: &'a Spool,
     pub writer: &'a mut Writer,
     pub first_peer: Option<UnixStream>,
 }
 
 impl<'a> Keeper<'a> {
-    fn new(header: Header, mut state: State, pen: Option<Pen>, post: Post<'a>) -> Result<Self> {
+    fn new(
+        header: Header,
+        mut state: State,
+        pen: Option<JobCgroup>,
+        post: Handles<'a>,
+    ) -> Result<Self> {
         let what = || "cannot set up the keeper";
         let every = SigSet::all();
         every.thread_block().context(what)?;
@@ -127,16 +102,16 @@ fn prepare(
     launch: &Launch,
     tmp: Option<&Path>,
     header: &mut Header,
-    pen: &mut Option<Pen>,
+    pen: &mut Option<JobCgroup>,
 ) -> Result<()> {
-    pen.insert(Pen::build(&launch.place, header)?).limit(header, &launch.default_limits)?;
+    pen.insert(JobCgroup::build(&launch.place, header)?).limit(header, &launch.default_limits)?;
     header.private_tmp =
         tmp.map(|path| private_tmp::create(path, launch.identity.as_ref())).transpose()?;
     Ok(())
 }
 
 /// Starts a job, and keeps it to its end.
-pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parting> {
+pub fn start(mut launch: Launch, manner: StartMode, mut post: Handles) -> Result<JobEnd> {
     let mut header = Header {
         version: VERSION,
         job: launch.job.clone(),
@@ -162,7 +137,7 @@ pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parti
     let header_line = spool::line(&header);
     let noted = begun.and_then(|()| post.writer.complete_header(&header_line).context(unwritable));
     let mut ready = listener.and_then(|listener| noted.map(|()| listener));
-    if let (Manner::Transparent(_), Some(front)) = (&manner, &mut post.first_peer) {
+    if let (StartMode::Transparent(_), Some(front)) = (&manner, &mut post.first_peer) {
         let mut is_watched = [0];
         if front.read_exact(&mut is_watched).is_err() {
             ready = Err(Error::new("`jobpen run` was killed before the job started"));
@@ -182,8 +157,8 @@ pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parti
     }
     keeper.peers.queue(PeerId::FIRST, &as_message("header", &header_line));
     keeper.let_go_at =
-        matches!(manner, Manner::Transparent(_)).then(|| clock::now() + LET_GO_AFTER);
-    let outfit = Outfit { environment: launch.environment, identity: launch.identity, manner };
+        matches!(manner, StartMode::Transparent(_)).then(|| clock::now() + LET_GO_AFTER);
+    let outfit = ExecContext { environment: launch.environment, identity: launch.identity, manner };
     if let Err(error) = keeper.listen(ready).and_then(|()| keeper.spawn(outfit)) {
         keeper.fail_to_start(error);
     }
@@ -192,11 +167,11 @@ pub fn start(mut launch: Launch, manner: Manner, mut post: Post) -> Result<Parti
 }
 
 /// Takes over from a keeper that died, and keeps its job to the end.
-pub fn resume(resumption: &Resumption, post: Post) -> Result<Parting> {
+pub fn resume(resumption: &Resumption, post: Handles) -> Result<JobEnd> {
     let Some(replay) = post.spool.replay()? else { fail!("the job never started") };
     let (header, mut state) = (replay.header, replay.state);
     if state.is_finished() {
-        return Ok(Parting { header, state, is_attended: post.first_peer.is_some() });
+        return Ok(JobEnd { header, state, is_attended: post.first_peer.is_some() });
     }
     post.writer.distrust_end();
     let is_this_boot = header.boot_id == clock::boot_id()?;
@@ -205,7 +180,7 @@ pub fn resume(resumption: &Resumption, post: Post) -> Result<Parting> {
         _ => Ok(None),
     };
     let (pen, seat) =
-        (open(&header.cgroup)?.map(Pen::new).transpose()?, open(&header.keeper_cgroup)?);
+        (open(&header.cgroup)?.map(JobCgroup::new).transpose()?, open(&header.keeper_cgroup)?);
     state.coverage = Coverage::Partial;
     let main = state.main.filter(|_| is_this_boot);
     let mut keeper = Keeper::new(header, state, pen, post)?;

@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{MsgFlags, getsockopt, send, sockopt};
 use nix::unistd::geteuid;
 
-use super::protocol::{Call, Message};
+use crate::keeper::protocol::{Call, Message};
 use crate::store::spool;
 
 const MAX_PEERS: usize = 256;

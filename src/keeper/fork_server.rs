@@ -18,7 +18,7 @@ use nix::unistd::{alarm, chdir, dup2_stdin, getpid, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::Message;
-use super::{Launch, Manner, PROCESS_NAME, Post, Resumption};
+use super::{Handles, Launch, PROCESS_NAME, Resumption, StartMode};
 use crate::error::{Context, Result};
 use crate::job::{InheritedLimits, OsText, Signal, plain};
 use crate::linux::sys::{descriptors, process, signals};
@@ -106,8 +106,8 @@ fn work(mut agent: &UnixStream) -> Result<()> {
         Assignment::Start { spool, launch, inherited_limits } => match spool.claim()? {
             Some(_) if has_gone(agent) => {}
             Some(mut writer) => {
-                let post = Post { spool: &spool, writer: &mut writer, first_peer };
-                super::start(*launch, Manner::Clean(inherited_limits), post)?;
+                let post = Handles { spool: &spool, writer: &mut writer, first_peer };
+                super::start(*launch, StartMode::Clean(inherited_limits), post)?;
             }
             None => drop(decline(agent, None)),
         },
@@ -115,7 +115,7 @@ fn work(mut agent: &UnixStream) -> Result<()> {
             Some(mut writer) => {
                 super::resume(
                     &resumption,
-                    Post { spool: &spool, writer: &mut writer, first_peer },
+                    Handles { spool: &spool, writer: &mut writer, first_peer },
                 )?;
             }
             None => drop(decline(agent, None)),

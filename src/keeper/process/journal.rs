@@ -98,7 +98,7 @@ impl<'a> Journal<'a> {
     }
 }
 
-/// Wraps a line of the spool as the [`super::protocol::Message`] of that name.
+/// Wraps a line of the spool as the [`crate::keeper::protocol::Message`] of that name.
 pub fn as_message(name: &str, line: &[u8]) -> Vec<u8> {
     [b"{\"", name.as_bytes(), b"\":", line.trim_ascii_end(), b"}\n"].concat()
 }

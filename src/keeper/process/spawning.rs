@@ -7,11 +7,12 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 
 use super::Keeper;
-use super::child::{Child, Manner};
+use super::child::Child;
+use super::job_cgroup::JobCgroup;
 use super::main_process::MainProcess;
-use super::pen::Pen;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{OsText, StartFailure, StartStep, set_variable};
+use crate::keeper::launch::StartMode;
 use crate::lifecycle::{Input, Lifecycle};
 use crate::linux::clock;
 use crate::linux::sys::process;
@@ -19,14 +20,14 @@ use crate::linux::users::Identity;
 use crate::store::spool::MainId;
 
 /// What the first process needs, besides the job.
-pub struct Outfit {
+pub struct ExecContext {
     pub environment: Vec<OsText>,
     pub identity: Option<Identity>,
-    pub manner: Manner,
+    pub manner: StartMode,
 }
 
 impl Keeper<'_> {
-    pub(super) fn spawn(&mut self, mut outfit: Outfit) -> Result<()> {
+    pub(super) fn spawn(&mut self, mut outfit: ExecContext) -> Result<()> {
         let (environment, id) = (&mut outfit.environment, self.header.job.id);
         set_variable(environment, "JOBPEN_JOB_ID", Some(id.to_string().as_bytes()));
         set_variable(environment, "JOBPEN_CGROUP_PARENT", None);
@@ -35,7 +36,7 @@ impl Keeper<'_> {
         }
         prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
         self.journal.state.life = Lifecycle::new(clock::now());
-        let Some(Pen { cgroup, .. }) = &self.pen else { fail!("the job has no cgroup") };
+        let Some(JobCgroup { cgroup, .. }) = &self.pen else { fail!("the job has no cgroup") };
         let (ours, report) = UnixStream::pair().context(|| "cannot make a socket pair")?;
         let mut signs_of_life = vec![self.journal.lock().as_raw_fd()];
         signs_of_life.extend(self.peers.poll_fds().map(|socket| socket.as_fd().as_raw_fd()));

@@ -6,9 +6,9 @@ use std::os::unix::net::UnixStream;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-use super::protocol::{Call, Message, Request};
 use crate::error::{Context, Result};
 use crate::job::Span;
+use crate::keeper::protocol::{Call, Message, Request};
 use crate::linux::dirs;
 use crate::store::spool::{self, Spool};
 

@@ -1,64 +1,34 @@
 //! The job's cgroup, as its keeper makes and holds it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::unistd::getpid;
-use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, Limit, Limits, OsText, plain};
+use crate::keeper::launch::{CgroupPlace, cgroup_names};
 use crate::linux::cgroup::{Cgroup, Controller, Events, Mount, settings};
-use crate::linux::dirs;
 use crate::store::spool::Header;
 
 /// How many cgroups a job may make beneath its own.
 const MAX_DESCENDANTS: &str = "64";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Place {
-    /// Beneath this cgroup.
-    Nested(OsText),
-    /// In the scope that the keeper has been moved to.
-    Scope,
-}
-
-impl Place {
-    /// The cgroups that this keeper may make. Those in a scope go with it.
-    pub fn candidates(&self, id: JobId) -> Vec<PathBuf> {
-        let Self::Nested(parent) = self else { return Vec::new() };
-        names(id).map(|name| parent.path().join(name)).into()
-    }
-
-    /// Removes the empty cgroup of a job whose spool does not say where that is.
-    pub fn clear(&self, id: JobId) -> Result<()> {
-        self.candidates(id).first().map_or(Ok(()), |path| dirs::remove_if_unused(path))
-    }
-}
-
-/// The first may be taken: other users, and other runtime directories, count their jobs from 1 too.
-fn names(id: JobId) -> [String; 2] {
-    [format!("jobpen-{id}"), format!("jobpen-{id}-{}", getpid())]
-}
-
-pub struct Pen {
+pub struct JobCgroup {
     pub cgroup: Cgroup,
     pub events: Events,
     pub memory: Option<Events>,
 }
 
-impl Pen {
+impl JobCgroup {
     pub fn new(cgroup: Cgroup) -> Result<Self> {
         Ok(Self { events: cgroup.events()?, memory: cgroup.memory_events(), cgroup })
     }
 
     /// Makes the cgroup, and notes it in `header` as soon as there is something to remove.
-    pub fn build(place: &Place, header: &mut Header) -> Result<Self> {
+    pub fn build(place: &CgroupPlace, header: &mut Header) -> Result<Self> {
         let cgroup = match place {
-            Place::Nested(parent) => nest(parent, header.job.id)?,
-            Place::Scope => furnish_scope(header)?,
+            CgroupPlace::Nested(parent) => nest(parent, header.job.id)?,
+            CgroupPlace::Scope => furnish_scope(header)?,
         };
         header.cgroup = Some(cgroup.reference()?);
         Self::new(cgroup)
@@ -97,7 +67,7 @@ impl Pen {
 fn nest(parent: &OsText, id: JobId) -> Result<Cgroup> {
     let what = || format!("cannot make a cgroup in {}", plain(parent));
     let parent = Cgroup::open(parent.path()).context(what)?;
-    let [first, second] = names(id);
+    let [first, second] = cgroup_names(id);
     let made = parent.create(&first).or_else(|errno| match errno {
         Errno::EEXIST => parent.create(&second),
         other => Err(other),

@@ -15,13 +15,14 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, setsid};
 
 use super::exec::exec;
-use super::spawning::Outfit;
+use super::spawning::ExecContext;
 use crate::error::{Context, Result};
 use crate::job::{InheritedLimits, OsText, Signal, StartFailure, StartStep, plain};
+use crate::keeper::launch::{CallerState, StartMode};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::sys::{descriptors, process, signals};
 use crate::linux::users::Identity;
-use crate::store::spool::{self, Job};
+use crate::store::spool::{self, JobAttempt};
 
 /// Sent once the child holds none of its keeper's descriptors. Any other word says so too.
 pub const WEANED: u8 = b'.';
@@ -49,26 +50,9 @@ const RESOURCES: [Resource; 16] = [
     Resource::RLIMIT_RTTIME,
 ];
 
-/// What `run`'s caller gave it, and `run` had to change for itself.
-#[derive(Debug, Clone)]
-pub struct Inheritance {
-    pub mask: SigSet,
-    pub ignores_sigchld: bool,
-    /// The caller's process group, if there is a controlling terminal.
-    pub group: Option<Pid>,
-}
-
-#[derive(Debug, Clone)]
-pub enum Manner {
-    /// As if `run` were not there.
-    Transparent(Inheritance),
-    /// With nothing of the agent's.
-    Clean(InheritedLimits),
-}
-
 pub struct Child<'a> {
-    pub job: &'a Job,
-    pub outfit: &'a Outfit,
+    pub job: &'a JobAttempt,
+    pub outfit: &'a ExecContext,
     pub cgroup: &'a Cgroup,
     pub report: &'a UnixStream,
     /// The keeper's lock and sockets, by whose closing others learn that it has died.
@@ -105,8 +89,8 @@ impl Child<'_> {
             at(StartStep::Setup, self.cgroup.join())?;
         }
         let own = match &self.outfit.manner {
-            Manner::Transparent(inheritance) => inherit(inheritance),
-            Manner::Clean(inherited_limits) => self.start_clean(inherited_limits),
+            StartMode::Transparent(inheritance) => inherit(inheritance),
+            StartMode::Clean(inherited_limits) => self.start_clean(inherited_limits),
         };
         at(StartStep::Setup, own)?;
         self.tell(&[WEANED]);
@@ -192,7 +176,7 @@ impl Child<'_> {
     }
 }
 
-fn inherit(inheritance: &Inheritance) -> Result<()> {
+fn inherit(inheritance: &CallerState) -> Result<()> {
     let own = Pid::from_raw(0);
     setpgid(own, inheritance.group.unwrap_or(own)).context(|| "cannot set the process group")?;
     signals::set_ignored(Signal::PIPE, signals::caller_ignored_sigpipe());

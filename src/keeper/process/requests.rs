@@ -3,9 +3,9 @@
 use super::Keeper;
 use super::main_process::MainProcess;
 use super::peers::{News, PeerId};
-use super::protocol::{Call, Message, Request};
 use crate::error::{Error, Result, fail};
 use crate::job::{Cause, Coverage, EventKind, Findings, Moment, Phase, Span};
+use crate::keeper::protocol::{Call, Message, Request};
 use crate::lifecycle::{Input, Order, Refusal};
 use crate::linux::clock;
 

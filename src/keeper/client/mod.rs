@@ -1,0 +1,4 @@
+//! The one client of keepers.
+
+pub mod kept;
+pub mod link;

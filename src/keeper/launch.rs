@@ -1,0 +1,85 @@
+//! What a keeper is given, to start a job or to take one over.
+
+use std::path::PathBuf;
+
+use nix::sys::signal::SigSet;
+use nix::unistd::{Pid, getpid};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::job::{Exit, InheritedLimits, JobId, Limits, OsText};
+use crate::linux::dirs;
+use crate::linux::users::Identity;
+use crate::store::spool::JobAttempt;
+
+/// All that it takes to start a job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub job: JobAttempt,
+    pub place: CgroupPlace,
+    pub environment: Vec<OsText>,
+    /// Whom to become, if not the keeper's own user.
+    pub identity: Option<Identity>,
+    /// Limits that the user did not ask for, and that the node may be unable to enforce.
+    pub default_limits: Limits,
+    /// Where a private `TMPDIR` goes.
+    pub temporary: OsText,
+    /// How many events the job has had.
+    pub seq: u64,
+    /// Whether the agent watches for crashes. `run` says that later, in one byte.
+    pub is_watched: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Resumption {
+    /// How the main process ended, if it has been reaped since.
+    pub main_exit: Option<Exit>,
+    /// Whether the job is to stop, as nobody is left to look after it.
+    pub must_vacate: bool,
+    /// Whether the first peer inherited the main process, and will say how it ends.
+    pub has_reaper: bool,
+}
+
+/// What `run`'s caller gave it, and `run` had to change for itself.
+#[derive(Debug, Clone)]
+pub struct CallerState {
+    pub mask: SigSet,
+    pub ignores_sigchld: bool,
+    /// The caller's process group, if there is a controlling terminal.
+    pub group: Option<Pid>,
+}
+
+#[derive(Debug, Clone)]
+pub enum StartMode {
+    /// As if `run` were not there.
+    Transparent(CallerState),
+    /// With nothing of the agent's.
+    Clean(InheritedLimits),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CgroupPlace {
+    /// Beneath this cgroup.
+    Nested(OsText),
+    /// In the scope that the keeper has been moved to.
+    Scope,
+}
+
+impl CgroupPlace {
+    /// The cgroups that this keeper may make. Those in a scope go with it.
+    pub fn candidates(&self, id: JobId) -> Vec<PathBuf> {
+        let Self::Nested(parent) = self else { return Vec::new() };
+        cgroup_names(id).map(|name| parent.path().join(name)).into()
+    }
+
+    /// Removes the empty cgroup of a job whose spool does not say where that is.
+    pub fn clear(&self, id: JobId) -> Result<()> {
+        self.candidates(id).first().map_or(Ok(()), |path| dirs::remove_if_unused(path))
+    }
+}
+
+/// The first may be taken: other users, and other runtime directories, count their jobs from 1 too.
+pub fn cgroup_names(id: JobId) -> [String; 2] {
+    [format!("jobpen-{id}"), format!("jobpen-{id}-{}", getpid())]
+}
