@@ -26,7 +26,7 @@ pub use record::{
     Cause, Coverage, Death, Exit, Findings, OomScope, OutOfMemory, Outcome, Phase, Process, Record,
     StartFailure, StartStep, Stop, StuckProcess, Suspender, Usage,
 };
-pub use resources::Resources;
+pub use resources::*;
 pub use signal::{Signal, StopSignal};
 pub use size::Size;
 pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, Owner, SignalTo, Submission, program_name};
