@@ -10,6 +10,12 @@ use serde_json::Value;
 pub struct UnknownFields(BTreeMap<String, Value>);
 
 impl UnknownFields {
+    /// As if a newer release had stored one field, at a path such as `spec.gpus`.
+    #[cfg(test)]
+    pub fn named(path: &str) -> Self {
+        Self([(path.to_owned(), Value::Bool(true))].into())
+    }
+
     /// Says that the job is from a newer release, and names the fields. `None` if there are none.
     pub fn notice(&self) -> Option<String> {
         let names: Vec<&str> = self.0.keys().map(String::as_str).collect();
