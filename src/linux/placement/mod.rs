@@ -43,7 +43,7 @@ impl ScopePlan {
         Self(ScopeRequest {
             name: format!("jobpen-{id}"),
             description: format!("jobpen job {id}: {name}"),
-            pid: 0,
+            pid: Pid::from_raw(0),
             stop_timeout: rules.grace() + rules.killing_timeout + SLACK,
             before_agent: matches!(id, JobId::Agent(_)),
             cpu_weight: spec.limits.cpu_weight.or(spec.requested_limits().cpu_weight),
@@ -51,7 +51,7 @@ impl ScopePlan {
     }
 
     pub fn for_keeper(&self, keeper: Pid) -> ScopeRequest {
-        ScopeRequest { pid: keeper.as_raw(), ..self.0.clone() }
+        ScopeRequest { pid: keeper, ..self.0.clone() }
     }
 
     /// The name may belong to an earlier attempt, or to a job of another runtime directory.
