@@ -1,27 +1,26 @@
 //! `submit --file`: reads a submit file as the user, checks it, and shows what it would queue.
 
-mod disk;
+mod input;
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
 use super::output::{note, print};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::htcondor::classad::Expr;
 use crate::htcondor::config::Diagnostic;
-use crate::htcondor::submit::{Job, SubmitFile, Submitter};
+use crate::htcondor::submit::{SubmitFile, SubmitJob, Submitter, check_paths};
 use crate::job::{OsText, Submission, current_environment, plain, shell_words};
 
 /// `$(Cluster)` until the agent has given ids.
 const TRIAL_CLUSTER: u64 = 1;
 
-/// A submit file of which every job could be made, and finds its paths in order.
+/// A submit file whose jobs were all made once, as a trial, and whose paths are all usable.
 pub struct CheckedFile {
     file: SubmitFile,
-    trial: Vec<Job>,
+    trial: Vec<SubmitJob>,
 }
 
 impl CheckedFile {
@@ -32,12 +31,13 @@ impl CheckedFile {
             environment: current_environment(),
             now: jiff::ZonedDateTime::now(),
         };
-        let source = disk::source(path).map_err(|error| Error::new(plain(error).to_string()))?;
-        let file = SubmitFile::read(source, submitter, &disk::Disk)?;
+        // A diagnostic escapes any line break in the path.
+        let source = input::source(path).map_err(Diagnostic::from)?;
+        let file = SubmitFile::read(source, submitter, &input::LocalItems)?;
         let (trial, warnings) = file.jobs(TRIAL_CLUSTER)?;
         // Before the paths: a misspelt `initialdir` is the likely cause of a missing input.
         warnings.iter().for_each(warn);
-        check_paths(&trial)?.iter().for_each(warn);
+        check_all_paths(&trial)?.iter().for_each(warn);
         Ok(Self { file, trial })
     }
 
@@ -49,7 +49,7 @@ impl CheckedFile {
     pub fn submissions(self, first_id: u64) -> Result<Vec<Submission>> {
         drop(self.trial);
         let (jobs, _already_warned_of) = self.file.jobs(first_id)?;
-        check_paths(&jobs)?;
+        check_all_paths(&jobs)?;
         Ok(jobs.into_iter().map(|job| job.submission).collect())
     }
 
@@ -66,11 +66,8 @@ fn warn(warning: &Diagnostic) {
     note(format!("warning: {warning}"));
 }
 
-fn check_paths(jobs: &[Job]) -> Result<Vec<Diagnostic>, Diagnostic> {
-    let mut seen = HashSet::new();
-    let needs = jobs.iter().flat_map(|job| &job.needs);
-    let new = needs.filter(|need| seen.insert((&need.path, need.usage)));
-    new.filter_map(|need| disk::check(need).transpose()).collect()
+fn check_all_paths(jobs: &[SubmitJob]) -> Result<Vec<Diagnostic>, Diagnostic> {
+    check_paths(jobs.iter().flat_map(|job| &job.paths))
 }
 
 fn texts(words: &[OsText]) -> Vec<String> {
@@ -86,7 +83,7 @@ fn attribute_json(expression: &Expr) -> Value {
     }
 }
 
-fn to_json(job: &Job) -> Value {
+fn to_json(job: &SubmitJob) -> Value {
     let Submission { spec, environment } = &job.submission;
     let mut object: Map<String, Value> =
         job.ad.iter().map(|(name, value)| (name.clone(), attribute_json(value))).collect();
@@ -99,13 +96,13 @@ fn to_json(job: &Job) -> Value {
     object.into()
 }
 
-fn describe(out: &mut dyn Write, jobs: &[Job]) -> io::Result<()> {
+fn describe(out: &mut dyn Write, jobs: &[SubmitJob]) -> io::Result<()> {
     for (process, job) in jobs.iter().enumerate() {
         let Submission { spec, environment } = &job.submission;
         writeln!(out, "{TRIAL_CLUSTER}.{process}  {}", shell_words(&texts(&spec.command)))?;
-        let is_news =
+        let is_shown =
             |(name, value): &&(String, Expr)| name != "Cmd" && *value != "/dev/null".into();
-        for (name, value) in job.ad.iter().filter(is_news) {
+        for (name, value) in job.ad.iter().filter(is_shown) {
             writeln!(out, "    {name} = {}", plain(value))?;
         }
         if !environment.is_empty() {

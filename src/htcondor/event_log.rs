@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use crate::job::{Cause, Event, EventKind, Outcome, Record, plain};
 
-/// Readers want an address here, and no port stands behind it.
+/// The format requires an address. Nothing listens on this one.
 const HOST: &str = "<127.0.0.1:0>";
 const MAX_REASON_CHARS: usize = 1000;
 
@@ -14,8 +14,8 @@ const HELD_FOR_MEMORY: u8 = 34;
 
 /// What to append to the log for `event`, in one write.
 ///
-/// `Finished` always ends a reader's wait, so for an attempt after which the job is queued again,
-/// pass only `Requeued`. Both take their usage from `record`.
+/// A reader stops waiting at the entry for `Finished`, so if the job is queued again, pass only
+/// `Requeued`. Both take their usage from `record`.
 pub fn entry(
     event: &Event,
     record: &Record,
@@ -26,7 +26,7 @@ pub fn entry(
     let parts = match event.event {
         EventKind::Submitted => vec![(0, format!("Job submitted from host: {HOST}\n"))],
         EventKind::Started => vec![(1, format!("Job executing on host: {HOST}\n"))],
-        // The format needs a count. A cgroup is frozen as one.
+        // The format requires a count of processes, and the cgroup is frozen as a whole.
         EventKind::Suspended => {
             vec![(10, "Job was suspended.\n\tNumber of processes actually suspended: 1\n".into())]
         }
@@ -72,7 +72,7 @@ fn ending(event: &Event, record: &Record) -> Vec<(u8, String)> {
     let held = hold.map(|(code, reason)| {
         (12, format!("Job was held.\n{}\tCode {code} Subcode 0\n", detail(reason)))
     });
-    // A reader goes on waiting for a held job, which nothing here could release.
+    // jobpen cannot release a held job, so an abort follows, or a reader would wait for ever.
     held.into_iter().chain([(9, format!("Job was aborted.\n{}", detail(&event.reason)))]).collect()
 }
 
@@ -149,7 +149,7 @@ mod tests {
                 });
             });
         }
-        insta::with_settings!({snapshot_path => "../tests/data", prepend_module_to_snapshot => false}, {
+        insta::with_settings!({snapshot_path => "../../tests/data", prepend_module_to_snapshot => false}, {
             insta::assert_snapshot!("event_log", text);
         });
     }

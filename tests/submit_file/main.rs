@@ -12,25 +12,25 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// A directory to submit from. In all output, its path reads `$DIR`.
-struct Site(TempDir);
+struct SubmitDir(TempDir);
 
-struct Run {
+struct DryRun {
     status: Option<i32>,
     out: String,
     err: String,
 }
 
-impl Site {
+impl SubmitDir {
     fn new() -> Self {
-        let site = Self(tempfile::tempdir().unwrap());
+        let dir = Self(tempfile::tempdir().unwrap());
         for program in ["run.sh", "bin/tool", "sub/run.sh"] {
-            site.write(program, "#!/bin/sh\n");
+            dir.write(program, "#!/bin/sh\n");
             let executable = fs::Permissions::from_mode(0o755);
-            fs::set_permissions(site.0.path().join(program), executable).unwrap();
+            fs::set_permissions(dir.0.path().join(program), executable).unwrap();
         }
-        site.write("in.txt", "");
-        site.write("sub/in.txt", "");
-        site
+        dir.write("in.txt", "");
+        dir.write("sub/in.txt", "");
+        dir
     }
 
     fn write(&self, name: impl AsRef<std::path::Path>, content: impl AsRef<[u8]>) {
@@ -39,7 +39,7 @@ impl Site {
         fs::write(path, content).unwrap();
     }
 
-    fn run(&self, text: impl AsRef<[u8]>, options: &[&str]) -> Run {
+    fn run(&self, text: impl AsRef<[u8]>, options: &[&str]) -> DryRun {
         self.write("job.sub", text);
         let output = Command::new(env!("CARGO_BIN_EXE_jobpen"))
             .args(["submit", "--file", "job.sub", "--dry-run"])
@@ -52,7 +52,7 @@ impl Site {
         let directory = self.0.path().canonicalize().unwrap();
         let text =
             |bytes| String::from_utf8(bytes).unwrap().replace(directory.to_str().unwrap(), "$DIR");
-        Run { status: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        DryRun { status: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
     }
 
     fn jobs(&self, text: impl AsRef<[u8]>) -> Value {

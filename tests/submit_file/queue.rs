@@ -1,11 +1,13 @@
+//! The forms of the `queue` statement, and its limit.
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::Site;
+use crate::SubmitDir;
 
 /// Each job's arguments, with `|` between jobs.
-fn queued(site: &Site, arguments: &str, queue: &str) -> String {
-    let jobs = site.jobs(format!("executable = run.sh\narguments = {arguments}\n{queue}"));
+fn queued(dir: &SubmitDir, arguments: &str, queue: &str) -> String {
+    let jobs = dir.jobs(format!("executable = run.sh\narguments = {arguments}\n{queue}"));
     let argv = |job: &serde_json::Value| {
         serde_json::from_value::<Vec<String>>(job["argv"].clone()).unwrap().join(" ")
     };
@@ -14,10 +16,10 @@ fn queued(site: &Site, arguments: &str, queue: &str) -> String {
 
 #[test]
 fn every_form_of_queue() {
-    let site = Site::new();
-    site.write("rows", "\u{feff}1, x\r\n\r\n# note\r\n2\ty z\r\n3,,w");
+    let dir = SubmitDir::new();
+    dir.write("rows", "\u{feff}1, x\r\n\r\n# note\r\n2\ty z\r\n3,,w");
     for name in ["data/b.dat", "data/a $(x).dat", "data/.hidden.dat", "data/d.dat/inside"] {
-        site.write(name, "");
+        dir.write(name, "");
     }
     for (arguments, queue, expected) in [
         ("$(a)-$(b)", "queue a,b from rows", "1-x|2-y z|3-,w"),
@@ -36,25 +38,25 @@ fn every_form_of_queue() {
         ("$(Process)", "queue 0\nqueue", "0"),
         ("$INT(n,%03d)", "n = $(Process) + 1\nqueue 2", "001|002"),
     ] {
-        assert_eq!(queued(&site, arguments, queue), expected, "{queue}");
+        assert_eq!(queued(&dir, arguments, queue), expected, "{queue}");
     }
 }
 
 #[test]
 fn a_match_that_cannot_be_named_is_not_dropped() {
-    let site = Site::new();
-    site.write(OsStr::from_bytes(b"caf\xe9.dat"), "");
-    assert!(site.refusal("executable = run.sh\nqueue matching *.dat").contains("not UTF-8"));
-    assert_eq!(queued(&site, "$(Item)", "queue matching *.txt"), "in.txt");
+    let dir = SubmitDir::new();
+    dir.write(OsStr::from_bytes(b"caf\xe9.dat"), "");
+    assert!(dir.refusal("executable = run.sh\nqueue matching *.dat").contains("not UTF-8"));
+    assert_eq!(queued(&dir, "$(Item)", "queue matching *.txt"), "in.txt");
 }
 
 #[test]
 fn ten_thousand_jobs_are_the_most() {
-    let site = Site::new();
-    assert!(queued(&site, "$(Process)", "queue 10000").ends_with("|9999"));
+    let dir = SubmitDir::new();
+    assert!(queued(&dir, "$(Process)", "queue 10000").ends_with("|9999"));
     for queue in
         ["queue 10001", "queue 5001 in a b", "queue 99999999999999999999", "queue\nqueue 1e4"]
     {
-        assert!(site.refusal(&format!("executable = run.sh\n{queue}")).contains("at most 10000"));
+        assert!(dir.refusal(&format!("executable = run.sh\n{queue}")).contains("at most 10000"));
     }
 }

@@ -1,8 +1,10 @@
-use crate::Site;
+//! Submit files that are refused, each with its line and its cause.
+
+use crate::SubmitDir;
 
 #[test]
 fn a_refusal_names_the_line_and_the_cause() {
-    let site = Site::new();
+    let dir = SubmitDir::new();
     for (line, cause) in [
         ("universe = docker", "only vanilla"),
         ("container_image = x.sif", "only vanilla"),
@@ -33,7 +35,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         ("queue from false |", "false failed"),
         ("queue from yes |", "limit of 4M"),
     ] {
-        let error = site.refusal(&format!("executable = run.sh\n{line}\nqueue\n"));
+        let error = dir.refusal(&format!("executable = run.sh\n{line}\nqueue\n"));
         assert!(error.contains(cause) && error.contains("--> job.sub:2:"), "{line}: {error}");
     }
 }
@@ -41,23 +43,23 @@ fn a_refusal_names_the_line_and_the_cause() {
 #[test]
 fn one_bad_job_refuses_the_whole_file() {
     let error =
-        Site::new().refusal("executable = run.sh\nqueue input from (\n  in.txt\n  nope\n)\n");
+        SubmitDir::new().refusal("executable = run.sh\nqueue input from (\n  in.txt\n  nope\n)\n");
     assert!(error.contains("--> job.sub:4:3"), "{error}");
 }
 
 #[test]
 fn what_is_missing_is_named() {
-    let site = Site::new();
-    assert!(site.refusal("exectuable = run.sh\nqueue").contains("did you mean 'executable'?"));
-    assert!(site.refusal("executable = run.sh\nqueu 2").contains("did you mean 'queue'?"));
+    let dir = SubmitDir::new();
+    assert!(dir.refusal("exectuable = run.sh\nqueue").contains("did you mean 'executable'?"));
+    assert!(dir.refusal("executable = run.sh\nqueu 2").contains("did you mean 'queue'?"));
     for text in ["", "executable = run.sh\n"] {
-        assert!(site.refusal(text).contains("queues nothing"));
+        assert!(dir.refusal(text).contains("queues nothing"));
     }
-    assert!(site.refusal("\x7fELF\0").contains("not text"));
+    assert!(dir.refusal("\x7fELF\0").contains("not text"));
 }
 
 #[test]
 fn all_jobs_together_have_a_limit_on_text() {
     let text = format!("executable = run.sh\narguments = {}\nqueue 10000", "a".repeat(500_000));
-    assert!(Site::new().refusal(&text).contains("limit of 256M"));
+    assert!(SubmitDir::new().refusal(&text).contains("limit of 256M"));
 }

@@ -1,11 +1,10 @@
-//! Evaluation, within a budget.
+//! Evaluates an expression against two ads.
 
 use std::collections::HashSet;
 
 use super::functions::Body;
-use super::limits::{
-    BYTES_PER_STEP, Exceeded, MAX_DEPTH, MAX_STEPS, MAX_STRING_BYTES, MAX_TARGET_STEPS,
-};
+use super::limits::{BYTES_PER_STEP, Exceeded, MAX_DEPTH};
+use super::runtime::Runtime;
 use super::{Ad, Expr, Found, Function, Kind, Name, Scope, Side, Value, operators};
 
 /// Everything that an expression can see.
@@ -42,22 +41,19 @@ impl<'a> Context<'a> {
 
     /// Evaluates `expr` as an attribute of the ad on `side`.
     pub fn run(&self, side: Side, expr: &Expr) -> Evaluation {
-        let mut machine = Evaluator {
-            context: *self,
-            steps: 0,
-            target_steps: 0,
-            unbudgeted: 0,
-            for_target: side == Side::Target,
-            root: expr,
+        let mut evaluator = Evaluator {
+            context: self,
+            runtime: Runtime::new(self.now, self.utc_offset, self.seed, side == Side::Target),
             depth: 0,
+            root: expr,
             open: Vec::new(),
-            exceeded: None,
         };
-        let value = machine.eval(expr, &Frame::top(side));
+        let value = evaluator.eval(expr, &Frame::top(side));
+        let runtime = evaluator.runtime;
         Evaluation {
-            value: if machine.steps > MAX_STEPS { Value::Error } else { value },
-            cost: machine.steps + machine.target_steps + machine.unbudgeted,
-            exceeded: machine.exceeded,
+            value: if runtime.is_exhausted() { Value::Error } else { value },
+            cost: runtime.cost(),
+            exceeded: runtime.exceeded(),
         }
     }
 
@@ -85,11 +81,16 @@ impl<'a> Context<'a> {
     }
 }
 
+/// The value of `expr` with no ads, so that every attribute is undefined.
+pub fn eval_alone(expr: &Expr, now: i64) -> Value {
+    let empty = Ad::default();
+    Context::new(&empty, &empty, now).eval(expr)
+}
+
+// TRANSITION: callers use `classad::eval_alone(&expr, now)`.
 impl Expr {
-    /// The value with no ads, so that every attribute is undefined.
     pub fn eval_alone(&self, now: i64) -> Value {
-        let empty = Ad::default();
-        Context::new(&empty, &empty, now).eval(self)
+        eval_alone(self, now)
     }
 }
 
@@ -106,62 +107,27 @@ impl Frame<'_> {
     }
 }
 
-pub(super) struct Evaluator<'a> {
-    pub context: Context<'a>,
-    steps: u64,
-    target_steps: u64,
-    /// Work that depends on a cache. It is reported, but must not change a result.
-    pub unbudgeted: u64,
-    /// Whether an expression of `TARGET` asked for the present work.
-    pub for_target: bool,
+struct Evaluator<'a> {
+    context: &'a Context<'a>,
+    runtime: Runtime,
     depth: usize,
-    /// The attributes that are being evaluated, to notice a cycle. The first is apart, as most
-    /// evaluations then allocate nothing.
+    /// `root` and `open` are the attributes that are being evaluated, kept to notice a cycle. With
+    /// the outermost in a field of its own, most evaluations allocate nothing.
     root: *const Expr,
     open: Vec<*const Expr>,
-    exceeded: Option<Exceeded>,
 }
 
 impl Evaluator<'_> {
-    pub fn exceed<T>(&mut self, limit: Exceeded) -> Option<T> {
-        self.exceeded.get_or_insert(limit);
-        None
-    }
-
-    /// Pays for work before it is done. `None` means that it must not be done.
-    pub fn spend(&mut self, steps: usize) -> Option<()> {
-        let (spent, most, limit) = match self.for_target {
-            true => (&mut self.target_steps, MAX_TARGET_STEPS, Exceeded::TargetSteps),
-            false => (&mut self.steps, MAX_STEPS, Exceeded::Steps),
-        };
-        *spent = spent.saturating_add(steps as u64).min(most + 1);
-        if *spent > most { self.exceed(limit) } else { Some(()) }
-    }
-
-    /// Adds to a string that is being built.
-    pub fn append(&mut self, text: &mut String, more: &str) -> Option<()> {
-        if text.len() + more.len() > MAX_STRING_BYTES {
-            return self.exceed(Exceeded::String);
-        }
-        self.spend(1 + more.len() / BYTES_PER_STEP)?;
-        text.push_str(more);
-        Some(())
-    }
-
-    pub fn steps(&self) -> u64 {
-        self.steps + self.target_steps
-    }
-
     fn eval(&mut self, mut expr: &Expr, frame: &Frame) -> Value {
         if self.depth >= MAX_DEPTH {
-            return self.exceed(Exceeded::Depth).unwrap_or(Value::Error);
+            return self.runtime.exceed(Exceeded::Depth).unwrap_or(Value::Error);
         }
         self.depth += 1;
         let mut steps = 1;
         while let Kind::Group(inner) = expr.kind() {
             (expr, steps) = (inner, steps + 1);
         }
-        let value = self.spend(steps).and_then(|()| self.node(expr, frame));
+        let value = self.runtime.spend(steps).and_then(|()| self.node(expr, frame));
         self.depth -= 1;
         value.unwrap_or(Value::Error)
     }
@@ -193,10 +159,10 @@ impl Evaluator<'_> {
         }
     }
 
-    /// A string is paid for as it enters, which covers any one pass over it later.
+    /// A string's length is charged here, so a function that reads it once need not charge again.
     fn copy(&mut self, value: &Value) -> Option<Value> {
         if let Value::Str(text) = value {
-            self.spend(text.len() / BYTES_PER_STEP)?;
+            self.runtime.spend(text.len() / BYTES_PER_STEP)?;
         }
         Some(value.clone())
     }
@@ -212,7 +178,7 @@ impl Evaluator<'_> {
     fn look_up(&mut self, prefix: Option<Side>, name: &Name, frame: &Frame) -> Option<Value> {
         let mut inside = prefix.is_none().then_some(frame);
         while let Some(record) = inside {
-            self.spend(record.fields.len() / 8)?;
+            self.runtime.spend(record.fields.len() / 8)?;
             if let Some((_, expr)) = record.fields.iter().rfind(|(field, _)| field == name) {
                 return Some(self.attribute(expr, record));
             }
@@ -232,19 +198,19 @@ impl Evaluator<'_> {
         if std::ptr::eq(self.root, expr) || self.open.contains(&std::ptr::from_ref(expr)) {
             return Value::Error;
         }
-        let before = self.for_target;
-        self.for_target |= frame.side == Side::Target;
+        let before = self.runtime.for_target;
+        self.runtime.for_target |= frame.side == Side::Target;
         self.open.push(expr);
         let value = self.eval(expr, frame);
         self.open.pop();
-        self.for_target = before;
+        self.runtime.for_target = before;
         value
     }
 
     fn whole_ad(&mut self, prefix: Side, frame: &Frame) -> Option<Value> {
         let side = if prefix == Side::My { frame.side } else { frame.side.other() };
         let mut names = self.context.ad(side).names();
-        self.spend(names.len() * 8)?;
+        self.runtime.spend(names.len() * 8)?;
         names.sort_by(|a, b| operators::order_without_case(a.as_str(), b.as_str()));
         let mut fields = Vec::new();
         for name in names {
@@ -255,7 +221,7 @@ impl Evaluator<'_> {
     }
 
     fn record(&mut self, fields: &[(Name, Expr)], outer: &Frame) -> Option<Value> {
-        self.spend(fields.len())?;
+        self.runtime.spend(fields.len())?;
         let frame = Frame { side: outer.side, fields, outer: Some(outer) };
         let mut seen = HashSet::new();
         let mut values = Vec::new();
@@ -301,17 +267,17 @@ impl Evaluator<'_> {
             Body::Choice => self.choose(arguments, frame),
             Body::Eval => {
                 let text = self.eval(arguments.first()?, frame).to_text()?;
-                self.spend(text.len())?;
-                // The parser's own recursion comes on top of ours.
+                self.runtime.spend(text.len())?;
+                // Leave enough of the stack for the parser, which also recurses.
                 if self.depth > MAX_DEPTH / 4 {
-                    return self.exceed(Exceeded::Depth);
+                    return self.runtime.exceed(Exceeded::Depth);
                 }
                 Some(self.eval(&text.parse().ok()?, frame))
             }
             Body::Raw(body) => {
                 let values = self.each(arguments, frame);
-                self.spend(0)?;
-                body(self, &values)
+                self.runtime.spend(0)?;
+                body(&mut self.runtime, &values)
             }
             Body::Strict(body) => {
                 let values = self.each(arguments, frame);
@@ -320,7 +286,7 @@ impl Evaluator<'_> {
                 } else if values.contains(&Value::Undefined) {
                     Some(Value::Undefined)
                 } else {
-                    body(self, &values)
+                    body(&mut self.runtime, &values)
                 }
             }
         }

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{Function, Name, Value};
+use super::value::write_separated;
+use super::{BinaryOp, Function, Name, UnaryOp, Value};
 
+/// Which of the two ads of an evaluation is meant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     My,
@@ -20,78 +22,6 @@ impl Side {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum UnaryOp {
-    Minus,
-    Plus,
-    Not,
-    Complement,
-}
-
-impl UnaryOp {
-    pub fn symbol(self) -> &'static str {
-        match self {
-            Self::Minus => "-",
-            Self::Plus => "+",
-            Self::Not => "!",
-            Self::Complement => "~",
-        }
-    }
-}
-
-macro_rules! binary_operators {
-    ($($variant:ident $symbol:literal $level:literal,)+) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub enum BinaryOp {
-            $($variant,)+
-        }
-
-        impl BinaryOp {
-            pub fn symbol(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $symbol,)+
-                }
-            }
-
-            /// A higher level binds tighter.
-            pub fn level(self) -> u8 {
-                match self {
-                    $(Self::$variant => $level,)+
-                }
-            }
-
-            pub(super) fn from_symbol(symbol: &str) -> Option<Self> {
-                match symbol {
-                    $($symbol => Some(Self::$variant),)+
-                    _ if symbol.eq_ignore_ascii_case("is") => Some(Self::Is),
-                    _ if symbol.eq_ignore_ascii_case("isnt") => Some(Self::Isnt),
-                    _ => None,
-                }
-            }
-        }
-    };
-}
-
-binary_operators! {
-    Or "||" 1,
-    And "&&" 2,
-    BitOr "|" 3,
-    BitXor "^" 4,
-    BitAnd "&" 5,
-    Equal "==" 6, NotEqual "!=" 6, Is "=?=" 6, Isnt "=!=" 6,
-    Less "<" 7, LessOrEqual "<=" 7, Greater ">" 7, GreaterOrEqual ">=" 7,
-    ShiftLeft "<<" 8, ShiftRight ">>" 8, ShiftRightUnsigned ">>>" 8,
-    Add "+" 9, Subtract "-" 9,
-    Multiply "*" 10, Divide "/" 10, Remainder "%" 10,
-    Elvis "?:" 11,
-}
-
-impl BinaryOp {
-    pub fn compares(self) -> bool {
-        self.level() == Self::Equal.level() || self.level() == Self::Less.level()
-    }
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub enum Kind {
     Literal(Value),
@@ -102,7 +32,7 @@ pub enum Kind {
     /// Parentheses.
     Group(Box<Expr>),
     Unary(UnaryOp, Box<Expr>),
-    /// Operators of one level, applied from the left. A long `||` so needs no deep tree.
+    /// Operators of one level, applied from the left. This keeps the tree of a long `||` shallow.
     Chain(Box<Expr>, Vec<(BinaryOp, Expr)>),
     /// `condition ? then : otherwise`.
     Choice(Box<[Expr; 3]>),
@@ -194,18 +124,6 @@ impl<T: Into<Value>> From<T> for Expr {
     fn from(value: T) -> Self {
         Self::new(Kind::Literal(value.into()), 0..0)
     }
-}
-
-pub(super) fn write_separated(
-    f: &mut fmt::Formatter<'_>,
-    [open, separator, close]: [&str; 3],
-    items: impl Iterator<Item = impl fmt::Display>,
-) -> fmt::Result {
-    f.write_str(open)?;
-    for (index, item) in items.enumerate() {
-        write!(f, "{}{item}", if index == 0 { "" } else { separator })?;
-    }
-    f.write_str(close)
 }
 
 impl fmt::Display for Side {

@@ -1,3 +1,5 @@
+//! Splits the text of an expression into tokens.
+
 use logos::{FilterResult, Lexer, Logos};
 
 #[derive(Debug, Clone, Copy, PartialEq, Logos)]

@@ -7,8 +7,8 @@ pub const MAX_NESTING: usize = 200;
 pub const MAX_DEPTH: usize = 400;
 /// A step is one node of a tree, or [`BYTES_PER_STEP`] of text.
 pub const MAX_STEPS: u64 = 1_000_000;
-/// What the expressions of `TARGET` may spend. It is a budget apart, so that a job which runs out
-/// spoils only its own attributes.
+/// The steps for the expressions of `TARGET`. They are counted separately, so that a costly
+/// attribute of a job makes only that job's attributes `error`, and not the policy's.
 pub const MAX_TARGET_STEPS: u64 = 5_000;
 pub const BYTES_PER_STEP: usize = 16;
 pub const MAX_STRING_BYTES: usize = 64 << 10;

@@ -1,8 +1,80 @@
-//! What the operators make of values.
+//! The operators: their symbols, their precedence, and their results.
 
 use std::cmp::Ordering;
 
-use super::{BinaryOp, UnaryOp, Value};
+use super::Value;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum UnaryOp {
+    Minus,
+    Plus,
+    Not,
+    Complement,
+}
+
+impl UnaryOp {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Minus => "-",
+            Self::Plus => "+",
+            Self::Not => "!",
+            Self::Complement => "~",
+        }
+    }
+}
+
+macro_rules! binary_operators {
+    ($($variant:ident $symbol:literal $level:literal,)+) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum BinaryOp {
+            $($variant,)+
+        }
+
+        impl BinaryOp {
+            pub fn symbol(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $symbol,)+
+                }
+            }
+
+            /// A higher level binds tighter.
+            pub fn level(self) -> u8 {
+                match self {
+                    $(Self::$variant => $level,)+
+                }
+            }
+
+            pub(super) fn from_symbol(symbol: &str) -> Option<Self> {
+                match symbol {
+                    $($symbol => Some(Self::$variant),)+
+                    _ if symbol.eq_ignore_ascii_case("is") => Some(Self::Is),
+                    _ if symbol.eq_ignore_ascii_case("isnt") => Some(Self::Isnt),
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+binary_operators! {
+    Or "||" 1,
+    And "&&" 2,
+    BitOr "|" 3,
+    BitXor "^" 4,
+    BitAnd "&" 5,
+    Equal "==" 6, NotEqual "!=" 6, Is "=?=" 6, Isnt "=!=" 6,
+    Less "<" 7, LessOrEqual "<=" 7, Greater ">" 7, GreaterOrEqual ">=" 7,
+    ShiftLeft "<<" 8, ShiftRight ">>" 8, ShiftRightUnsigned ">>>" 8,
+    Add "+" 9, Subtract "-" 9,
+    Multiply "*" 10, Divide "/" 10, Remainder "%" 10,
+    Elvis "?:" 11,
+}
+
+impl BinaryOp {
+    pub fn compares(self) -> bool {
+        self.level() == Self::Equal.level() || self.level() == Self::Less.level()
+    }
+}
 
 pub fn unary(op: UnaryOp, value: &Value) -> Value {
     match (op, value) {

@@ -1,4 +1,4 @@
-//! A Pratt parser.
+//! Parses the text of an expression into its tree, by operator precedence.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -39,7 +39,7 @@ impl FromStr for Expr {
 }
 
 struct Parser<'a> {
-    /// Stands on `next`.
+    /// Its current span is that of `next`.
     lexer: Lexer<'a, Token>,
     next: Option<Token>,
     /// Where the last token that was taken ends.
@@ -67,9 +67,12 @@ impl<'a> Parser<'a> {
         self.end = self.lexer.span().end;
         self.next = self.lexer.next().transpose().map_err(|()| {
             let start = self.lexer.span().start;
-            let stray = self.lexer.source().get(start..).and_then(|rest| rest.chars().next());
-            let stray = stray.unwrap_or('?');
-            SyntaxError { message: about_stray(stray), span: start..start + stray.len_utf8() }
+            let character = self.lexer.source().get(start..).and_then(|rest| rest.chars().next());
+            let character = character.unwrap_or('?');
+            SyntaxError {
+                message: unexpected_character(character),
+                span: start..start + character.len_utf8(),
+            }
         })?;
         Ok(())
     }
@@ -182,7 +185,7 @@ impl<'a> Parser<'a> {
             _ => return self.primary().and_then(|operand| self.postfix(operand)),
         };
         self.advance()?;
-        // The least integer has no positive twin to negate.
+        // `i64::MIN` does not fit in 64 bits without its sign, so it is read as one literal.
         if op == UnaryOp::Minus && self.take("9223372036854775808")? {
             return self.node(start, Kind::Literal(i64::MIN.into()));
         }
@@ -298,8 +301,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn about_stray(stray: char) -> String {
-    match stray {
+fn unexpected_character(character: char) -> String {
+    match character {
         '"' => "this string has no closing quote".into(),
         '\'' => "this quote is not closed; a string goes in double quotes".into(),
         '/' => "this comment has no closing */".into(),
@@ -307,12 +310,12 @@ fn about_stray(stray: char) -> String {
         '$' => "'$' has no meaning here; macros such as $(NAME) belong in a file".into(),
         '\\' => "a backslash continues a line only as its last character".into(),
         '“' | '”' | '„' | '‘' | '’' => {
-            format!("{stray} is a typographic quote; write \"")
+            format!("{character} is a typographic quote; write \"")
         }
-        '–' | '—' | '−' => format!("{stray} is a typographic dash; write -"),
+        '–' | '—' | '−' => format!("{character} is a typographic dash; write -"),
         '\u{200b}'..='\u{200f}' | '\u{feff}' => {
-            format!("U+{:04X} is an invisible character; delete it", stray as u32)
+            format!("U+{:04X} is an invisible character; delete it", character as u32)
         }
-        _ => format!("'{}' has no meaning in an expression", plain(stray)),
+        _ => format!("'{}' has no meaning in an expression", plain(character)),
     }
 }

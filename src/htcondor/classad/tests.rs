@@ -1,3 +1,5 @@
+//! The language as a whole: HTCondor's recorded answers, the limits, and printing.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -60,7 +62,7 @@ fn functions_and_forms_beyond_the_recorded_cases() {
         ("-9223372036854775808 / -1", "error"),
         ("substr(\"abc\", -9223372036854775808, 9223372036854775807)", "\"abc\""),
     ] {
-        assert_eq!(parse(text).eval_alone(3600).to_string(), expected, "{text}");
+        assert_eq!(eval_alone(&parse(text), 3600).to_string(), expected, "{text}");
     }
 }
 
@@ -88,12 +90,12 @@ fn nesting_has_a_limit_and_length_is_not_nesting() {
     }
     assert!(format!("a{}", ".b".repeat(20_000)).parse::<Expr>().is_err());
     let deepest = format!("{}1{}", "(".repeat(MAX_NESTING - 1), ")".repeat(MAX_NESTING - 1));
-    assert_eq!(parse(&deepest).eval_alone(0), Value::Int(1));
-    assert_eq!(parse(&("1+".repeat(20_000) + "1")).eval_alone(0), 20_001.into());
+    assert_eq!(eval_alone(&parse(&deepest), 0), Value::Int(1));
+    assert_eq!(eval_alone(&parse(&("1+".repeat(20_000) + "1")), 0), 20_001.into());
 }
 
 /// `A0` is `seed`, and each further attribute is `step` with the one before it for `@`.
-fn tower(seed: &str, step: &str, height: usize) -> Ad {
+fn chain_of_attributes(seed: &str, step: &str, height: usize) -> Ad {
     let level = |n: usize| (format!("A{n}"), step.replace('@', &format!("A{}", n - 1)));
     ad((1..=height).map(level).chain([("A0".into(), seed.into())]))
 }
@@ -103,15 +105,15 @@ fn each_limit_of_evaluation_gives_error_and_its_name() {
     let long = format!("\"{}\"", "a".repeat(40_000));
     let deep = format!("strcat(\"{}\")", "{".repeat(500));
     for (machine, text, limit) in [
-        (tower("1", "@ + @", 80), "A80", Exceeded::Steps),
-        (tower("1", "int(@)", 900), "A900", Exceeded::Depth),
-        (tower("\"eval(A0)\"", "0", 0), "eval(A0)", Exceeded::Depth),
-        (tower(&format!("eval({deep})"), "int(@)", 190), "A190", Exceeded::Depth),
-        (tower(&long, "0", 0), "strcat(A0, A0)", Exceeded::String),
-        (tower(&long, "0", 0), "regexp(A0, \"a\")", Exceeded::Pattern),
+        (chain_of_attributes("1", "@ + @", 80), "A80", Exceeded::Steps),
+        (chain_of_attributes("1", "int(@)", 900), "A900", Exceeded::Depth),
+        (chain_of_attributes("\"eval(A0)\"", "0", 0), "eval(A0)", Exceeded::Depth),
+        (chain_of_attributes(&format!("eval({deep})"), "int(@)", 190), "A190", Exceeded::Depth),
+        (chain_of_attributes(&long, "0", 0), "strcat(A0, A0)", Exceeded::String),
+        (chain_of_attributes(&long, "0", 0), "regexp(A0, \"a\")", Exceeded::Pattern),
         (Ad::default(), "regexp(\"((a{999}){999}){999}\", \"a\")", Exceeded::Steps),
         (
-            tower(&long, "0", 0),
+            chain_of_attributes(&long, "0", 0),
             r#"regexp("(a|aa)*\1[^a]", substr(A0, 0, 60))"#,
             Exceeded::Backtracks,
         ),
@@ -123,7 +125,7 @@ fn each_limit_of_evaluation_gives_error_and_its_name() {
 
 #[test]
 fn a_costly_job_spoils_only_its_own_attributes() {
-    let mut job = tower("1", "@ + @", 60);
+    let mut job = chain_of_attributes("1", "@ + @", 60);
     job.insert("Owner", "ann");
     job.insert("Fancy", parse(r#"regexp("(a)\1", "aa")"#));
     let machine = Ad::default();

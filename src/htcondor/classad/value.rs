@@ -1,12 +1,13 @@
+//! The values of expressions, and how they are printed.
+
 use std::fmt;
 use std::sync::Arc;
 
 use serde_json::json;
 
 use super::Name;
-use super::expr::write_separated;
 
-/// What an expression comes to. `==` here is identity, not the language's `==`.
+/// The result of an expression. `==` here is identity, not the language's `==`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     Undefined,
@@ -103,6 +104,18 @@ fn non_finite(real: f64) -> Option<&'static str> {
         f64::NEG_INFINITY => Some("-INF"),
         _ => real.is_nan().then_some("NaN"),
     }
+}
+
+pub(super) fn write_separated(
+    f: &mut fmt::Formatter<'_>,
+    [open, separator, close]: [&str; 3],
+    items: impl Iterator<Item = impl fmt::Display>,
+) -> fmt::Result {
+    f.write_str(open)?;
+    for (index, item) in items.enumerate() {
+        write!(f, "{}{item}", if index == 0 { "" } else { separator })?;
+    }
+    f.write_str(close)
 }
 
 /// Writes an expression that has this value.

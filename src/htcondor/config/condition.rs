@@ -1,11 +1,12 @@
-//! `if`, `elif`, `else` and `endif`.
+//! Conditionals: `if`, `elif`, `else` and `endif`.
 
 use std::cmp::Ordering;
 
-use super::macros::is_name;
+use super::syntax::is_name;
 use super::{Diagnostic, Macros, Place, quoted, templates};
+use crate::job::Invalid;
 
-/// The release of HTCondor whose language this is, for `if version`.
+/// The release of HTCondor that `if version` compares with.
 const VERSION: [u32; 3] = [25, 7, 2];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +18,7 @@ enum Branch {
     Done,
 }
 
-struct Open {
+struct OpenIf {
     place: Option<Place>,
     branch: Branch,
     had_else: bool,
@@ -25,15 +26,15 @@ struct Open {
 
 /// The conditionals that are open in one file.
 #[derive(Default)]
-pub struct Conditionals(Vec<Open>);
+pub struct Conditionals(Vec<OpenIf>);
 
 impl Conditionals {
     pub fn skipping(&self) -> bool {
         self.0.last().is_some_and(|open| open.branch != Branch::Reading)
     }
 
-    /// Follows one line. `test` is called only if its answer matters.
-    pub fn follow(
+    /// Takes one `if`, `elif`, `else` or `endif` line. `test` is called only if its answer matters.
+    pub fn step(
         &mut self,
         keyword: &str,
         place: Option<Place>,
@@ -41,7 +42,7 @@ impl Conditionals {
     ) -> Result<(), Diagnostic> {
         if keyword == "if" {
             let branch = if self.skipping() { Branch::Done } else { Branch::Waiting };
-            self.0.push(Open { place: place.clone(), branch, had_else: false });
+            self.0.push(OpenIf { place: place.clone(), branch, had_else: false });
         }
         let Some(open) = self.0.last_mut() else {
             return Err(Diagnostic::new(place, format!("this '{keyword}' has no 'if' before it")));
@@ -72,7 +73,7 @@ impl Conditionals {
 }
 
 /// Decides an expanded condition.
-pub fn decide(condition: &str, macros: &Macros) -> Result<bool, String> {
+pub fn decide(condition: &str, macros: &Macros) -> Result<bool, Invalid> {
     let (negated, text) = match condition.trim().strip_prefix('!') {
         Some(rest) => (true, rest.trim()),
         None => (false, condition.trim()),
@@ -92,14 +93,14 @@ pub fn decide(condition: &str, macros: &Macros) -> Result<bool, String> {
             true => "for a macro's value write $(NAME), or ask 'defined NAME'",
             false => "write true, false, a number or 'defined NAME', or wrap it in $INT(...)",
         };
-        format!("{} is not a condition; {cure}", quoted(text))
+        Invalid(format!("{} is not a condition; {cure}", quoted(text)))
     })
 }
 
 fn defined(what: &str, macros: &Macros) -> bool {
     match what.strip_prefix("use ").and_then(|template| template.split_once(':')) {
         Some((category, name)) => category.trim() == "policy" && templates::exists(name.trim()),
-        // What is no name is the value of `defined $(X)`, which asks whether X has one.
+        // Other text is what `defined $(X)` expanded to, so X has a value.
         None if !is_name(what) || what.parse::<f64>().is_ok() => true,
         None => {
             ["true", "false", "yes", "no"].contains(&what) || macros.get_nonempty(what).is_some()

@@ -5,7 +5,7 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::Place;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::job::plain;
 
 /// A message, with the place that it is about. `Display` gives one line, for logs.
@@ -13,6 +13,7 @@ use crate::job::plain;
 pub struct Diagnostic {
     pub message: String,
     pub place: Option<Place>,
+    kind: ErrorKind,
 }
 
 /// How much of a long line is shown on each side of the place.
@@ -20,7 +21,13 @@ const CONTEXT_CHARS: usize = 100;
 
 impl Diagnostic {
     pub fn new(place: impl Into<Option<Place>>, message: impl Into<String>) -> Self {
-        Self { message: message.into(), place: place.into() }
+        Self { message: message.into(), place: place.into(), kind: ErrorKind::Invalid }
+    }
+
+    /// Gives an error a place. Its kind and errno are kept.
+    pub fn caused_by(place: impl Into<Option<Place>>, cause: impl Into<Error>) -> Self {
+        let cause = cause.into();
+        Self { message: cause.to_string(), place: place.into(), kind: cause.kind() }
     }
 
     /// The message, then the line with a mark under the place.
@@ -59,13 +66,13 @@ impl fmt::Display for Diagnostic {
 
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self::of(crate::error::ErrorKind::Invalid, diagnostic.excerpt())
+        Self::of(diagnostic.kind, diagnostic.excerpt())
     }
 }
 
 impl From<Error> for Diagnostic {
     fn from(error: Error) -> Self {
-        Self::new(None, error.to_string())
+        Self::caused_by(None, error)
     }
 }
 
@@ -77,7 +84,7 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-/// The known name that `name` is most likely a slip for, whatever the letter case.
+/// The known name that `name` is most likely a misspelling of, whatever the letter case.
 pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_ascii_lowercase();
     let allowed = match name.len() {

@@ -3,9 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use super::functions::Function;
+use super::functions::{CallSite, MacroFunction};
 use super::limits::{Budget, MAX_REFERENCE_DEPTH, MAX_VALUE};
-use super::macros::is_name;
+use super::syntax::{closing_parenthesis, is_name, outside_parentheses};
 use super::{Definition, Diagnostic, Macros, Place, Text};
 
 #[derive(Debug, Clone, Default)]
@@ -15,7 +15,7 @@ pub struct Expansion {
     /// The outermost references, in order.
     pub uses: Vec<MacroUse>,
     /// References at any depth to a name that nothing defines, and that give no default.
-    pub undefined: Vec<Undefined>,
+    pub undefined: Vec<UndefinedMacro>,
 }
 
 /// The part of an expansion that one macro gave.
@@ -30,7 +30,7 @@ pub struct MacroUse {
 }
 
 #[derive(Debug, Clone)]
-pub struct Undefined {
+pub struct UndefinedMacro {
     pub name: String,
     pub place: Option<Place>,
 }
@@ -41,44 +41,26 @@ impl Expansion {
     }
 }
 
-/// The offset of the `)` that matches a `(` just before `text`.
-pub(super) fn closing_parenthesis(text: &str) -> Option<usize> {
-    outside_parentheses(text, b')')
-}
-
-/// The offset of the first `wanted` that no parenthesis of `text` encloses.
-pub(super) fn outside_parentheses(text: &str, wanted: u8) -> Option<usize> {
-    let mut depth = 0usize;
-    text.bytes().position(|byte| {
-        let found = byte == wanted && depth == 0;
-        match byte {
-            b'(' => depth += 1,
-            b')' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        found
-    })
-}
-
-pub(super) struct Expander<'a> {
-    pub macros: &'a Macros,
+/// One expansion of a definition or a text.
+pub struct Expander<'a> {
+    macros: &'a Macros,
     budget: &'a mut Budget,
     /// The definitions being expanded, outermost first.
     open: Vec<&'a Definition>,
     depth: usize,
-    undefined: Vec<Undefined>,
+    undefined: Vec<UndefinedMacro>,
 }
 
-/// A reference that is being filled in.
+/// The position of a reference that is being filled in.
 #[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
-    pub within: &'a Text,
+struct Site<'a> {
+    within: &'a Text,
     /// The offset of its `$`.
-    pub at: usize,
+    at: usize,
 }
 
 impl Site<'_> {
-    pub fn error(self, message: impl Into<String>) -> Diagnostic {
+    fn error(self, message: impl Into<String>) -> Diagnostic {
         self.within.error_at(self.at, message)
     }
 
@@ -87,18 +69,20 @@ impl Site<'_> {
     }
 }
 
-type Uses = Result<Vec<MacroUse>, Diagnostic>;
+type MacroUses = Result<Vec<MacroUse>, Diagnostic>;
 
 impl<'a> Expander<'a> {
     pub fn new(macros: &'a Macros, budget: &'a mut Budget) -> Self {
         Self { macros, budget, open: Vec::new(), depth: 0, undefined: Vec::new() }
     }
 
+    /// The value of a definition, with its references filled in.
     pub fn definition(mut self, definition: &'a Definition) -> Result<Expansion, Diagnostic> {
         self.open.push(definition);
         self.text(&definition.raw)
     }
 
+    /// Any text, with its references filled in.
     pub fn text(mut self, raw: &Text) -> Result<Expansion, Diagnostic> {
         let mut text = Text::default();
         let uses = self.append(raw, raw.as_str(), &mut text).map_err(|mut error| {
@@ -109,36 +93,21 @@ impl<'a> Expander<'a> {
     }
 
     /// Expands `part`, a slice of the text that `site` is in.
-    pub fn string(&mut self, site: Site, part: &str) -> Result<String, Diagnostic> {
+    fn string(&mut self, site: Site, part: &str) -> Result<String, Diagnostic> {
         let mut out = Text::default();
         self.append(site.within, part, &mut out)?;
         Ok(out.as_str().to_owned())
     }
 
-    /// The expanded value of the macro `name`, if it has one.
-    pub fn value(&mut self, site: Site, name: &str) -> Result<Option<String>, Diagnostic> {
-        let Some(definition) = self.macros.get(name) else { return Ok(None) };
-        let mut out = Text::default();
-        self.append_definition(site, definition, &mut out)?;
-        Ok(Some(out.as_str().to_owned()))
+    fn note_undefined(&mut self, site: Site, name: &str) {
+        self.undefined.push(UndefinedMacro { name: name.into(), place: site.place() });
     }
 
-    pub fn note_undefined(&mut self, site: Site, name: &str) {
-        self.undefined.push(Undefined { name: name.into(), place: site.place() });
+    fn spend(&mut self, site: Site, bytes: usize) -> Result<(), Diagnostic> {
+        self.budget.spend(bytes).map_err(|why| Diagnostic::caused_by(site.place(), why))
     }
 
-    pub fn spend(&mut self, site: Site, bytes: usize) -> Result<(), Diagnostic> {
-        self.budget.spend(bytes).map_err(|why| site.error(why))
-    }
-
-    /// A number that depends only on the seed and on where the function stands.
-    pub fn random(&self, site: Site) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (self.macros.seed, self.open.last().map(|open| &open.name), site.at).hash(&mut hasher);
-        hasher.finish()
-    }
-
-    fn append(&mut self, within: &Text, part: &str, out: &mut Text) -> Uses {
+    fn append(&mut self, within: &Text, part: &str, out: &mut Text) -> MacroUses {
         let whole = Site { within, at: within.offset_of(part) };
         if self.depth > MAX_REFERENCE_DEPTH {
             let why = format!("references nest deeper than the limit of {MAX_REFERENCE_DEPTH}");
@@ -150,12 +119,12 @@ impl<'a> Expander<'a> {
         while let Some(dollar) = part[next..].find('$').map(|found| next + found) {
             let site = Site { within, at: whole.at + dollar };
             let after = &part[dollar + 1..];
-            // `$$(X)` is for a later stage of HTCondor's.
+            // HTCondor fills in `$$(X)` only when it matches a job, so it is left as it is.
             next = dollar + if after.starts_with('$') { 2 } else { 1 };
             let is_word = |c: char| c.is_ascii_alphabetic() || c == '_';
             let (word, rest) = after.split_at(after.find(|c| !is_word(c)).unwrap_or(after.len()));
             let Some(rest) = rest.strip_prefix('(') else { continue };
-            let function = Function::named(word);
+            let function = MacroFunction::named(word);
             if function.is_none() && !word.is_empty() {
                 continue;
             }
@@ -163,10 +132,12 @@ impl<'a> Expander<'a> {
             self.spend(site, end.unwrap_or(rest.len()) + Budget::REFERENCE)?;
             let Some(body) = end.map(|end| &rest[..end]) else { continue };
             self.copy(whole, &part[copied..dollar], out)?;
-            out.blame(site.place());
+            out.attribute_to(site.place());
             let filled = match function {
                 Some(function) => {
-                    out.push_str(&function.call(self, site, body)?);
+                    let body = self.string(site, body)?;
+                    let mut call = FunctionCall { expander: self, site };
+                    out.push_str(&function.call(&mut call, &body)?);
                     true
                 }
                 None => self.reference(site, body, out, &mut uses)?,
@@ -219,7 +190,12 @@ impl<'a> Expander<'a> {
         Ok(true)
     }
 
-    fn append_definition(&mut self, site: Site, wanted: &'a Definition, out: &mut Text) -> Uses {
+    fn append_definition(
+        &mut self,
+        site: Site,
+        wanted: &'a Definition,
+        out: &mut Text,
+    ) -> MacroUses {
         if let Some(first) = self.open.iter().position(|open| std::ptr::eq(*open, wanted)) {
             let names: Vec<&str> = self.open[first..].iter().map(|open| &*open.name).collect();
             return Err(site.error(format!(
@@ -232,5 +208,47 @@ impl<'a> Expander<'a> {
         let uses = self.append(&wanted.raw, wanted.raw.as_str(), out);
         self.open.pop();
         uses
+    }
+}
+
+struct FunctionCall<'a, 'b> {
+    expander: &'a mut Expander<'b>,
+    site: Site<'a>,
+}
+
+impl CallSite for FunctionCall<'_, '_> {
+    fn value(&mut self, name: &str) -> Result<Option<String>, Diagnostic> {
+        let Some(definition) = self.expander.macros.get(name) else { return Ok(None) };
+        let mut out = Text::default();
+        self.expander.append_definition(self.site, definition, &mut out)?;
+        Ok(Some(out.as_str().to_owned()))
+    }
+
+    fn note_undefined(&mut self, name: &str) {
+        self.expander.note_undefined(self.site, name);
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.expander.macros.environment.get(name).map(String::as_str)
+    }
+
+    fn now(&self) -> i64 {
+        self.expander.macros.now
+    }
+
+    /// It depends only on the seed, the macro that holds the call, and the call's offset there.
+    fn random(&self) -> u64 {
+        let Expander { macros, open, .. } = &self.expander;
+        let mut hasher = DefaultHasher::new();
+        (macros.seed, open.last().map(|open| &open.name), self.site.at).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), Diagnostic> {
+        self.expander.spend(self.site, bytes)
+    }
+
+    fn error(&self, message: String) -> Diagnostic {
+        self.site.error(message)
     }
 }

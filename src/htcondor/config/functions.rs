@@ -2,14 +2,31 @@
 
 use fish_printf::{Arg, ToArg, printf_c_locale};
 
-use super::expand::{Expander, Site, outside_parentheses};
-use super::macros::is_name;
+use super::syntax::{is_name, outside_parentheses};
 use super::{Diagnostic, quoted};
 use crate::htcondor::classad::limits::BYTES_PER_STEP;
 use crate::htcondor::classad::{Ad, Context, Expr, Side, SyntaxError, Value};
 
+/// What a function needs from the expansion that calls it.
+pub trait CallSite {
+    /// The expanded value of the macro `name`, if it has one.
+    fn value(&mut self, name: &str) -> Result<Option<String>, Diagnostic>;
+    /// Records a reference to a macro that nothing defines.
+    fn note_undefined(&mut self, name: &str);
+    /// The value of an environment variable.
+    fn variable(&self, name: &str) -> Option<&str>;
+    /// Unix time.
+    fn now(&self) -> i64;
+    /// A random number that is the same each time this call is expanded.
+    fn random(&self) -> u64;
+    /// Charges the expansion's budget.
+    fn spend(&mut self, bytes: usize) -> Result<(), Diagnostic>;
+    /// An error that points at the call.
+    fn error(&self, message: String) -> Diagnostic;
+}
+
 #[derive(Clone, Copy)]
-pub(super) enum Function<'a> {
+pub enum MacroFunction<'a> {
     Env,
     Int,
     Real,
@@ -24,9 +41,7 @@ pub(super) enum Function<'a> {
     Path(&'a str),
 }
 
-type Outcome<T = String> = Result<T, Diagnostic>;
-
-impl<'a> Function<'a> {
+impl<'a> MacroFunction<'a> {
     pub fn named(word: &'a str) -> Option<Self> {
         Some(match word.to_ascii_uppercase().as_str() {
             "ENV" => Self::Env,
@@ -47,19 +62,19 @@ impl<'a> Function<'a> {
         })
     }
 
-    pub fn call(self, expander: &mut Expander, site: Site, body: &str) -> Outcome {
-        let body = expander.string(site, body)?;
-        let mut call = Call { expander, site };
-        let (first, rest) = match outside_parentheses(&body, b',') {
+    /// `body` is the text between the parentheses, with its references filled in.
+    pub fn call(self, site: &mut dyn CallSite, body: &str) -> Result<String, Diagnostic> {
+        let mut call = Arguments { site };
+        let (first, rest) = match outside_parentheses(body, b',') {
             Some(comma) => (body[..comma].trim(), Some(&body[comma + 1..])),
             None => (body.trim(), None),
         };
         let format = rest.map(str::trim);
         let result = match self {
             Self::Env => {
-                let (name, default) = body.split_once(':').unwrap_or((&body, "UNDEFINED"));
-                let value = call.expander.macros.environment.get(name.trim());
-                value.map_or(default, String::as_str).to_owned()
+                let (name, default) = body.split_once(':').unwrap_or((body, "UNDEFINED"));
+                let value = call.site.variable(name.trim());
+                value.unwrap_or(default).to_owned()
             }
             Self::Int => {
                 let number = call.integer(first)?;
@@ -78,7 +93,7 @@ impl<'a> Function<'a> {
             Self::Eval => {
                 let text = call.value_or_itself(body.trim())?;
                 let value = call.evaluate(&text)?.map_err(|why| {
-                    site.error(format!("{} is not an expression: {why}", quoted(&text)))
+                    call.site.error(format!("{} is not an expression: {why}", quoted(&text)))
                 })?;
                 value.to_text().map_or_else(|| value.to_string(), |text| text.to_string())
             }
@@ -89,14 +104,15 @@ impl<'a> Function<'a> {
                 let chosen = usize::try_from(index).ok().and_then(|index| choices.get(index));
                 chosen.cloned().ok_or_else(|| {
                     let count = choices.len();
-                    site.error(format!("there is no choice {index} among {count}; the first is 0"))
+                    call.site
+                        .error(format!("there is no choice {index} among {count}; the first is 0"))
                 })?
             }
             Self::RandomChoice => {
-                let mut choices = call.list(&body)?;
-                choices.swap_remove((call.expander.random(site) % choices.len() as u64) as usize)
+                let mut choices = call.list(body)?;
+                choices.swap_remove((call.site.random() % choices.len() as u64) as usize)
             }
-            Self::RandomInteger => call.random_integer(&body)?.to_string(),
+            Self::RandomInteger => call.random_integer(body)?.to_string(),
             Self::Basename => {
                 let name = path_parts("nx", &call.value_or_itself(first)?);
                 format.and_then(|suffix| name.strip_suffix(suffix)).unwrap_or(&name).to_owned()
@@ -105,40 +121,40 @@ impl<'a> Function<'a> {
                 let letters = letters.to_ascii_lowercase();
                 let mut path = call.value_or_itself(body.trim())?;
                 if letters.contains('f') && !unquoted(&path).starts_with('/') {
-                    let base = call.expander.value(site, "SUBMIT_DIR")?;
+                    let base = call.site.value("SUBMIT_DIR")?;
                     let base = base.map(|base| base + "/").unwrap_or_default();
                     path = base + unquoted(&path);
                 }
                 path_parts(&letters, &path)
             }
         };
-        call.expander.spend(site, result.len())?;
+        call.site.spend(result.len())?;
         Ok(result)
     }
 }
 
-struct Call<'a, 'b> {
-    expander: &'a mut Expander<'b>,
-    site: Site<'a>,
+/// Reads the arguments of one call. Each may be a macro's name, and a number may be an expression.
+struct Arguments<'a> {
+    site: &'a mut dyn CallSite,
 }
 
-impl Call<'_, '_> {
-    fn value_or_itself(&mut self, argument: &str) -> Outcome {
-        Ok(self.expander.value(self.site, argument)?.unwrap_or_else(|| argument.to_owned()))
+impl Arguments<'_> {
+    fn value_or_itself(&mut self, argument: &str) -> Result<String, Diagnostic> {
+        Ok(self.site.value(argument)?.unwrap_or_else(|| argument.to_owned()))
     }
 
-    fn evaluate(&mut self, text: &str) -> Outcome<Result<Value, SyntaxError>> {
+    fn evaluate(&mut self, text: &str) -> Result<Result<Value, SyntaxError>, Diagnostic> {
         let empty = Ad::default();
-        let mut context = Context::new(&empty, &empty, self.expander.macros.now);
-        context.seed = self.expander.random(self.site);
+        let mut context = Context::new(&empty, &empty, self.site.now());
+        context.seed = self.site.random();
         let evaluation = text.parse::<Expr>().map(|expr| context.run(Side::My, &expr));
         let steps = evaluation.as_ref().map_or(0, |evaluation| evaluation.cost as usize);
-        self.expander.spend(self.site, steps.saturating_mul(BYTES_PER_STEP))?;
+        self.site.spend(steps.saturating_mul(BYTES_PER_STEP))?;
         Ok(evaluation.map(|evaluation| evaluation.value))
     }
 
     /// The argument's value as an integer, and as a real.
-    fn number(&mut self, argument: &str) -> Outcome<(i64, f64)> {
+    fn number(&mut self, argument: &str) -> Result<(i64, f64), Diagnostic> {
         let text = self.value_or_itself(argument)?;
         let value = self.evaluate(&text)?.unwrap_or(Value::Error);
         match value.number() {
@@ -147,26 +163,26 @@ impl Call<'_, '_> {
         }
     }
 
-    fn integer(&mut self, argument: &str) -> Outcome<i64> {
+    fn integer(&mut self, argument: &str) -> Result<i64, Diagnostic> {
         Ok(self.number(argument.trim())?.0)
     }
 
-    /// The items between commas. There is at least one; a single name stands for its value's.
-    fn list(&mut self, text: &str) -> Outcome<Vec<String>> {
+    /// The items between commas. There is at least one. A macro's name gives those of its value.
+    fn list(&mut self, text: &str) -> Result<Vec<String>, Diagnostic> {
         let text = self.value_or_itself(text.trim())?;
         Ok(text.split(',').map(|item| item.trim().to_owned()).collect())
     }
 
     /// Formats the first of `values` that suits `format`.
-    fn format<const N: usize>(&self, format: &str, values: [Arg; N]) -> Outcome {
+    fn format<const N: usize>(&self, format: &str, values: [Arg; N]) -> Result<String, Diagnostic> {
         let too_wide = format.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 3);
         let conversions = format.replace("%%", "").matches('%').count();
         let formatted = |value| {
             let mut out = String::new();
             printf_c_locale(&mut out, format, &mut [value]).ok().map(|_| out)
         };
-        let sound = !too_wide && conversions == 1 && !format.contains('*');
-        sound.then(|| values.into_iter().find_map(formatted)).flatten().ok_or_else(|| {
+        let is_valid = !too_wide && conversions == 1 && !format.contains('*');
+        is_valid.then(|| values.into_iter().find_map(formatted)).flatten().ok_or_else(|| {
             self.site.error(format!(
                 "{} is not a format for this value; give one such as %05d, %.2f or %s",
                 quoted(format)
@@ -174,14 +190,14 @@ impl Call<'_, '_> {
         })
     }
 
-    fn substring(&mut self, name: &str, bounds: Option<&str>) -> Outcome {
+    fn substring(&mut self, name: &str, bounds: Option<&str>) -> Result<String, Diagnostic> {
         let Some(bounds) = bounds.filter(|_| is_name(name)) else {
             return Err(self
                 .site
-                .error("write $SUBSTR(NAME, start) or $SUBSTR(NAME, start, length)"));
+                .error("write $SUBSTR(NAME, start) or $SUBSTR(NAME, start, length)".into()));
         };
-        let text = self.expander.value(self.site, name)?.unwrap_or_else(|| {
-            self.expander.note_undefined(self.site, name);
+        let text = self.site.value(name)?.unwrap_or_else(|| {
+            self.site.note_undefined(name);
             String::new()
         });
         let (start, length) = match bounds.split_once(',') {
@@ -195,14 +211,18 @@ impl Call<'_, '_> {
         Ok(text[boundary(start)..boundary(end)].to_owned())
     }
 
-    fn random_integer(&mut self, body: &str) -> Outcome<i128> {
+    fn random_integer(&mut self, body: &str) -> Result<i128, Diagnostic> {
         let numbers = body.splitn(4, ',').map(|number| self.integer(number).map(i128::from));
-        let (min, max, step) = match numbers.collect::<Outcome<Vec<_>>>()?[..] {
+        let (min, max, step) = match numbers.collect::<Result<Vec<_>, Diagnostic>>()?[..] {
             [min, max] if min <= max => (min, max, 1),
             [min, max, step] if min <= max && step > 0 => (min, max, step),
-            _ => return Err(self.site.error("write $RANDOM_INTEGER(lowest, highest[, step])")),
+            _ => {
+                return Err(self
+                    .site
+                    .error("write $RANDOM_INTEGER(lowest, highest[, step])".into()));
+            }
         };
-        Ok(min + i128::from(self.expander.random(self.site)) % ((max - min) / step + 1) * step)
+        Ok(min + i128::from(self.site.random()) % ((max - min) / step + 1) * step)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The bounds on reading and expanding, as `docs/configuration.md` states them.
 
-use crate::job::Size;
+use crate::job::{Invalid, Size};
 
 pub const MAX_FILE: Size = Size::from_mib(4);
 pub const MAX_FILES: usize = 1000;
@@ -8,8 +8,8 @@ pub const MAX_INCLUDE_DEPTH: usize = 20;
 pub const MAX_VALUE: Size = Size::from_mib(1);
 pub const MAX_REFERENCE_DEPTH: usize = 100;
 
-/// How much text may still be handled. Limits on size and depth alone would let a few lines that
-/// each repeat the one before run for years, and produce nothing.
+/// How much text may still be handled. Limits on size and depth are not enough: sixty macros that
+/// each refer twice to the next take 2^60 steps, even if the result is empty.
 #[derive(Debug)]
 pub struct Budget {
     total: Size,
@@ -24,20 +24,20 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// What a reference counts for, beside its text.
+    /// The bytes that are charged for each reference, on top of its text.
     pub const REFERENCE: usize = 256;
 
     pub fn new(total: Size) -> Self {
         Self { total, left: total.0 }
     }
 
-    pub fn spend(&mut self, bytes: usize) -> Result<(), String> {
+    pub fn spend(&mut self, bytes: usize) -> Result<(), Invalid> {
         self.left = self.left.checked_sub(bytes as u64).ok_or_else(|| {
-            format!(
+            Invalid(format!(
                 "this takes more than the limit of {} of text to work out; \
                  look for macros or includes that multiply each other",
                 self.total
-            )
+            ))
         })?;
         Ok(())
     }

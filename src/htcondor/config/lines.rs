@@ -1,4 +1,4 @@
-//! Joins a file's lines: comments go, and a backslash continues a line.
+//! Joins a file's lines: comments are dropped, and a backslash continues a line.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ fn is_blank(c: char) -> bool {
 impl Iterator for Lines {
     type Item = Text;
 
-    /// The next line that says something, without blanks around it.
+    /// The next line that is neither empty nor a comment, without blanks around it.
     fn next(&mut self) -> Option<Text> {
         let mut joined = Text::default();
         for physical in self.source.text()[self.next..].split_inclusive('\n') {

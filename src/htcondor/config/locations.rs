@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::Environment;
 use crate::error::{Context, Result};
 
-/// What editors, package managers and careful administrators leave beside a file.
-const LEFTOVER_ENDINGS: &[&str] =
+/// How the copies that editors, administrators and package managers leave beside a file are named.
+const BACKUP_ENDINGS: &[&str] =
     &["~", ".bak", ".orig", ".old", ".rej", ".save", ".swp", ".tmp", ".disabled"];
-const LEFTOVER_KINDS: &[&str] = &["dpkg-", "ucf-", "rpm"];
+const PACKAGE_EXTENSIONS: &[&str] = &["dpkg-", "ucf-", "rpm"];
 
 /// The files to read, in order: the named one alone, or else those that exist in the default place.
 pub fn files(named: Option<&Path>, environment: &Environment, root: bool) -> Result<Vec<PathBuf>> {
@@ -38,7 +38,7 @@ fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
     for entry in entries.into_iter().flatten() {
         let entry = entry.context(|| cannot_read(&extras))?;
         let is_special = entry.path().metadata().is_ok_and(|found| !found.is_file());
-        if !is_special && !is_leftover(&entry.file_name().to_string_lossy()) {
+        if !is_special && !is_backup(&entry.file_name().to_string_lossy()) {
             files.push(entry.path());
         }
     }
@@ -53,9 +53,9 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn is_leftover(name: &str) -> bool {
+fn is_backup(name: &str) -> bool {
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
     name.starts_with(['.', '#'])
-        || LEFTOVER_ENDINGS.iter().any(|ending| name.ends_with(ending))
-        || LEFTOVER_KINDS.iter().any(|kind| extension.starts_with(kind))
+        || BACKUP_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || PACKAGE_EXTENSIONS.iter().any(|kind| extension.starts_with(kind))
 }

@@ -1,12 +1,13 @@
-//! The table of definitions.
+//! The table of macro definitions.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use super::expand::{Expander, Expansion, closing_parenthesis};
 use super::limits::{Budget, MAX_VALUE};
-use super::{Diagnostic, Place, Text, quoted};
+use super::syntax::{closing_parenthesis, is_name_char};
+use super::{Diagnostic, Environment, Place, Text, quoted};
+use crate::job::Invalid;
 
 /// One `NAME = value`.
 #[derive(Debug, Clone)]
@@ -30,13 +31,11 @@ impl Definition {
 /// The two kinds of file that share this language.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
-    /// `STARTD.X` beats `X`.
+    /// `STARTD.X` takes precedence over `X`.
     Configuration,
     /// `+X` is `MY.X`, and `queue` is a statement.
     Submit,
 }
-
-pub type Environment = BTreeMap<String, String>;
 
 #[derive(Debug, Clone)]
 pub struct Macros {
@@ -49,21 +48,13 @@ pub struct Macros {
     pub(super) now: i64,
 }
 
-const OUR_PREFIX: &str = "startd.";
+const SUBSYSTEM_PREFIX: &str = "startd.";
 
 fn key(name: &str) -> String {
     match name.strip_prefix('+') {
         Some(attribute) => format!("my.{attribute}").to_ascii_lowercase(),
         None => name.to_ascii_lowercase(),
     }
-}
-
-pub fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '.'
-}
-
-pub fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(is_name_char)
 }
 
 impl Macros {
@@ -75,11 +66,11 @@ impl Macros {
     /// The definition that a reference to `name` reads.
     pub fn get(&self, name: &str) -> Option<&Definition> {
         let key = key(name);
-        let ours = match self.dialect {
-            Dialect::Configuration => self.table.get(&format!("{OUR_PREFIX}{key}")),
+        let prefixed = match self.dialect {
+            Dialect::Configuration => self.table.get(&format!("{SUBSYSTEM_PREFIX}{key}")),
             Dialect::Submit => None,
         };
-        ours.or_else(|| self.table.get(&key)).map(Arc::as_ref)
+        prefixed.or_else(|| self.table.get(&key)).map(Arc::as_ref)
     }
 
     pub(super) fn get_nonempty(&self, name: &str) -> Option<&Definition> {
@@ -116,15 +107,15 @@ impl Macros {
     ) -> Result<Arc<Definition>, Diagnostic> {
         definition.raw = self
             .with_earlier_value(&definition, budget)
-            .map_err(|why| Diagnostic::new(definition.place.clone(), why))?;
+            .map_err(|why| Diagnostic::caused_by(definition.place.clone(), why))?;
         let definition = Arc::new(definition);
         self.insert(Arc::clone(&definition));
         Ok(definition)
     }
 
-    fn with_earlier_value(&self, new: &Definition, budget: &mut Budget) -> Result<Text, String> {
+    fn with_earlier_value(&self, new: &Definition, budget: &mut Budget) -> Result<Text, Invalid> {
         let full = key(&new.name);
-        let plain = full.strip_prefix(OUR_PREFIX).unwrap_or(&full);
+        let plain = full.strip_prefix(SUBSYSTEM_PREFIX).unwrap_or(&full);
         let earlier = self.table.get(&full).or_else(|| self.table.get(plain));
         let earlier = earlier.map(|earlier| &earlier.raw).filter(|raw| !raw.as_str().is_empty());
         let raw = new.raw.as_str();
@@ -143,7 +134,7 @@ impl Macros {
                 continue;
             };
             out.push_range(&new.raw, copied..start);
-            out.blame(new.raw.place_at(start));
+            out.attribute_to(new.raw.place_at(start));
             let (from, range) = match earlier {
                 Some(earlier) => (earlier, 0..earlier.as_str().len()),
                 None => (&new.raw, new.raw.range_of(default)),
@@ -154,22 +145,11 @@ impl Macros {
         }
         out.push_range(&new.raw, copied..raw.len());
         if out.as_str().len() as u64 > MAX_VALUE.0 {
-            return Err(format!("{} is longer than the limit of {MAX_VALUE}", quoted(&new.name)));
+            return Err(Invalid(format!(
+                "{} is longer than the limit of {MAX_VALUE}",
+                quoted(&new.name)
+            )));
         }
         Ok(out)
-    }
-
-    /// The value of a definition, with its references filled in.
-    pub fn expand(
-        &self,
-        definition: &Definition,
-        budget: &mut Budget,
-    ) -> Result<Expansion, Diagnostic> {
-        Expander::new(self, budget).definition(definition)
-    }
-
-    /// Any text, with its references filled in.
-    pub fn expand_text(&self, text: &Text, budget: &mut Budget) -> Result<Expansion, Diagnostic> {
-        Expander::new(self, budget).text(text)
     }
 }

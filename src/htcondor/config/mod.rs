@@ -6,6 +6,7 @@ mod condition;
 mod diagnostic;
 mod expand;
 mod functions;
+mod host;
 mod limits;
 mod lines;
 mod locations;
@@ -13,6 +14,7 @@ mod macros;
 mod predefined;
 mod reader;
 mod source;
+mod syntax;
 mod templates;
 #[cfg(test)]
 mod tests;
@@ -22,30 +24,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use diagnostic::{Diagnostic, closest, quoted};
-pub use expand::{Expansion, MacroUse};
+pub use expand::{Expander, Expansion, MacroUse};
+pub use host::{Environment, Host};
 pub use limits::Budget;
 pub use lines::Lines;
-pub use macros::{Definition, Dialect, Environment, Macros};
+pub use macros::{Definition, Dialect, Macros};
 pub use predefined::architecture;
 pub use reader::{Reader, Statement};
 pub use source::{Place, Source};
 pub use text::Text;
 
 use crate::error::Context;
-use crate::job::Size;
-
-/// What a configuration can know about the machine that reads it.
-#[derive(Debug, Clone, Default)]
-pub struct Host {
-    pub cpus: u32,
-    pub memory: Size,
-    pub name: String,
-    pub environment: Environment,
-    /// Decides where the default files are.
-    pub is_root: bool,
-    /// Unix time, for `time()` inside a macro function.
-    pub now: i64,
-}
 
 /// A configuration that has been read. Values are expanded, and may fail, when asked for.
 #[derive(Debug, Clone)]
@@ -59,7 +48,7 @@ impl Config {
     /// Reads the named file, or else `JOBPEN_CONFIG`, or else whichever default files exist.
     pub fn load(named: Option<&Path>, host: &Host) -> Result<Self, Diagnostic> {
         let mut files = locations::files(named, &host.environment, host.is_root)?;
-        // The variable only moves the default place, where there need be no file.
+        // `JOBPEN_CONFIG` only changes the default path, so a missing file there is no error.
         let missing = files.pop_if(|path| {
             named.is_none()
                 && path.symlink_metadata().is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound)
@@ -97,7 +86,7 @@ impl Config {
             reader.open(source)?;
             while reader.statement()?.is_some() {}
         }
-        let Reader { macros, mut warnings, .. } = reader;
+        let (macros, mut warnings) = reader.finish();
         for knob in ["LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR"] {
             warnings.extend(macros.get_nonempty(knob).map(|set| {
                 let why = format!("jobpen does not follow {knob}; use 'include : FILE' or conf.d");
@@ -117,7 +106,7 @@ impl Config {
         &self.warnings
     }
 
-    /// The definition in force for `name`: a file's, or a helper's. A knob has no default here.
+    /// The definition in force for `name`: from a file, or predefined. An unset knob has none.
     pub fn definition(&self, name: &str) -> Option<&Definition> {
         self.macros.get(name).filter(|definition| !predefined::is_knob_default(definition))
     }
@@ -127,19 +116,19 @@ impl Config {
         self.macros.iter()
     }
 
-    /// The value of a knob, or `None` if it is unset or comes to nothing.
+    /// The value of a knob, or `None` if it is unset or expands to nothing.
     pub fn get(&self, name: &str) -> Result<Option<Expansion>, Diagnostic> {
         let expansion = self.definition(name).map(|definition| self.expand(definition));
         Ok(expansion.transpose()?.filter(|expansion| !expansion.as_str().trim().is_empty()))
     }
 
-    /// The value of a definition, even if it comes to nothing.
+    /// The value of a definition, even if it expands to nothing.
     pub fn expand(&self, definition: &Definition) -> Result<Expansion, Diagnostic> {
-        self.macros.expand(definition, &mut Budget::default())
+        Expander::new(&self.macros, &mut Budget::default()).definition(definition)
     }
 
-    /// Fills in the references in a text that stands in no file.
+    /// Fills in the references in a text that comes from no file.
     pub fn expand_text(&self, text: &str) -> Result<Expansion, Diagnostic> {
-        self.macros.expand_text(&Text::built_in(text), &mut Budget::default())
+        Expander::new(&self.macros, &mut Budget::default()).text(&Text::built_in(text))
     }
 }

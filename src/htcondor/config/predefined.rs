@@ -2,8 +2,8 @@
 
 use super::{Definition, Dialect, Host, Macros};
 
-/// Helpers for writing a policy.
-const HELPERS: &[(&str, &str)] = &[
+/// The macros that HTCondor predefines for writing a policy.
+const POLICY_MACROS: &[(&str, &str)] = &[
     ("MINUTE", "60"),
     ("HOUR", "3600"),
     ("StateTimer", "(time() - EnteredCurrentState)"),
@@ -81,7 +81,7 @@ pub fn macros(host: &Host) -> Macros {
         ("ARCH", architecture()),
     ];
     let mut macros = Macros::new(Dialect::Configuration, host.environment.clone(), host.now);
-    for (name, value) in HELPERS.iter().chain(KNOB_DEFAULTS).chain(&detected) {
+    for (name, value) in POLICY_MACROS.iter().chain(KNOB_DEFAULTS).chain(&detected) {
         macros.insert(Definition::built_in(name, value));
     }
     macros

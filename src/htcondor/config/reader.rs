@@ -1,6 +1,6 @@
 //! Reads statements: assignments, conditionals, `include`, `use`, `error` and `warning`.
 
-use std::io::ErrorKind;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use super::condition::{Conditionals, decide};
 use super::expand::{Expander, Expansion};
 use super::limits::{Budget, MAX_FILES, MAX_INCLUDE_DEPTH};
 use super::lines::Lines;
-use super::macros::is_name_char;
+use super::syntax::is_name_char;
 use super::{Definition, Diagnostic, Dialect, Macros, Source, Text, closest, quoted, templates};
 use crate::error::Context;
 
-/// What a reader stops at.
+/// The statements that a [`Reader`] hands to its caller. It carries out the others itself.
 pub enum Statement {
     Defined(Arc<Definition>),
     /// Only in a submit file: the whole line, keyword included.
@@ -27,15 +27,13 @@ struct OpenFile {
 }
 
 pub struct Reader {
-    pub macros: Macros,
-    pub warnings: Vec<Diagnostic>,
+    macros: Macros,
+    warnings: Vec<Diagnostic>,
     /// The innermost include is the last.
     open: Vec<OpenFile>,
     files_read: usize,
     budget: Budget,
 }
-
-type Outcome<T = ()> = Result<T, Diagnostic>;
 
 /// The text after a name's `=`, unless that is the start of a comparison.
 fn assigned_value(rest: &str) -> Option<&str> {
@@ -55,13 +53,15 @@ impl Reader {
     }
 
     /// Makes `source` the file that is read next.
-    pub fn open(&mut self, source: Arc<Source>) -> Outcome {
-        let refuse = |why| Err(Diagnostic::new(source.place(0), why));
+    pub fn open(&mut self, source: Arc<Source>) -> Result<(), Diagnostic> {
         self.files_read += 1;
         if self.files_read > MAX_FILES {
-            return refuse(format!("this file is one more than the limit of {MAX_FILES} files"));
+            let why = format!("this file is one more than the limit of {MAX_FILES} files");
+            return Err(Diagnostic::new(source.place(0), why));
         }
-        self.budget.spend(source.text().len()).or_else(refuse)?;
+        self.budget
+            .spend(source.text().len())
+            .map_err(|why| Diagnostic::caused_by(source.place(0), why))?;
         let (lines, conditionals) = (Lines::new(source), Conditionals::default());
         self.open.push(OpenFile { lines, conditionals, last_assigned: None });
         Ok(())
@@ -73,15 +73,15 @@ impl Reader {
     }
 
     /// Fills in a text's references from what has been read so far.
-    pub fn expand_text(&mut self, text: &Text) -> Outcome<Expansion> {
-        self.macros.expand_text(text, &mut self.budget)
+    pub fn expand_text(&mut self, text: &Text) -> Result<Expansion, Diagnostic> {
+        Expander::new(&self.macros, &mut self.budget).text(text)
     }
 
     /// Reads on, and gives `None` when all open files have ended.
-    pub fn statement(&mut self) -> Outcome<Option<Statement>> {
+    pub fn statement(&mut self) -> Result<Option<Statement>, Diagnostic> {
         loop {
             if let Some(line) = self.line() {
-                if let Some(statement) = self.follow(&line)? {
+                if let Some(statement) = self.interpret(&line)? {
                     return Ok(Some(statement));
                 }
             } else if let Some(ended) = self.open.pop() {
@@ -92,7 +92,16 @@ impl Reader {
         }
     }
 
-    fn follow(&mut self, line: &Text) -> Outcome<Option<Statement>> {
+    pub fn warn(&mut self, warning: Diagnostic) {
+        self.warnings.push(warning);
+    }
+
+    /// The definitions in force at the end, and the warnings.
+    pub fn finish(self) -> (Macros, Vec<Diagnostic>) {
+        (self.macros, self.warnings)
+    }
+
+    fn interpret(&mut self, line: &Text) -> Result<Option<Statement>, Diagnostic> {
         let Some(file) = self.open.last_mut() else { return Ok(None) };
         let submit = self.macros.dialect == Dialect::Submit;
         let text = line.as_str();
@@ -127,12 +136,12 @@ impl Reader {
                 return Err(line.error_at(line.offset_of(rest), why));
             }
             ("if" | "elif" | "else" | "endif", _) => {
-                file.conditionals.follow(&keyword, line.place_at(0), || {
+                file.conditionals.step(&keyword, line.place_at(0), || {
                     let condition = line.part(rest);
                     let expanded =
                         Expander::new(&self.macros, &mut self.budget).text(&condition)?;
                     decide(expanded.as_str(), &self.macros)
-                        .map_err(|why| condition.error_at(0, why))
+                        .map_err(|why| condition.locate(condition.as_str(), why))
                 })?;
             }
             _ if skipping => {}
@@ -144,7 +153,7 @@ impl Reader {
             }
             ("warning", Some(("", message))) => {
                 let warning = line.error_at(0, self.expand(line, message)?);
-                self.warnings.push(warning);
+                self.warn(warning);
             }
             _ if text.starts_with('[') && text.ends_with(']') => {}
             _ => return Err(line.error_at(0, not_a_statement(name, rest, last_assigned, submit))),
@@ -152,12 +161,12 @@ impl Reader {
         Ok(None)
     }
 
-    fn expand(&mut self, line: &Text, part: &str) -> Outcome<String> {
+    fn expand(&mut self, line: &Text, part: &str) -> Result<String, Diagnostic> {
         let expansion = self.expand_text(&line.part(part))?;
         Ok(expansion.as_str().trim().to_owned())
     }
 
-    fn block(&mut self, opening: &Text, tag: &str) -> Outcome<Text> {
+    fn block(&mut self, opening: &Text, tag: &str) -> Result<Text, Diagnostic> {
         if tag.is_empty() {
             return Err(opening.error_at(0, "'@=' needs a tag, as in NAME @=end ... @end"));
         }
@@ -175,7 +184,7 @@ impl Reader {
         Err(opening.error_at(opening.offset_of(tag), why))
     }
 
-    fn include(&mut self, line: &Text, words: &str, target: &str) -> Outcome {
+    fn include(&mut self, line: &Text, words: &str, target: &str) -> Result<(), Diagnostic> {
         let refuse = |why: String| line.error_at(line.offset_of(target), why);
         let words = words.to_ascii_lowercase();
         let name = self.expand(line, target)?;
@@ -200,18 +209,18 @@ impl Reader {
             return Err(refuse(format!("a fuzzer may not read {}", path.display())));
         }
         let source = match path.metadata() {
-            Err(error) if optional && error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) if optional && error.kind() == io::ErrorKind::NotFound => return Ok(()),
             // Opening a FIFO would wait for ever.
             Ok(found) if !found.is_file() && path != Path::new("/dev/null") => {
-                Err(std::io::Error::other("it is not a regular file"))
+                Err(io::Error::other("it is not a regular file"))
             }
             _ => Source::read(&path),
         };
         let source = source.context(|| format!("cannot read {}", path.display()));
-        self.open(source.map_err(|error| refuse(error.to_string()))?)
+        self.open(source.map_err(|error| line.locate(target, error))?)
     }
 
-    fn use_templates(&mut self, line: &Text, category: &str, list: &str) -> Outcome {
+    fn use_templates(&mut self, line: &Text, category: &str, list: &str) -> Result<(), Diagnostic> {
         let refuse = |part: &str, why: String| line.error_at(line.offset_of(part), why);
         if self.macros.dialect == Dialect::Submit {
             let why = "jobpen has no submit templates; write the template's commands out";
@@ -228,8 +237,8 @@ impl Reader {
         }
         let place = line.place_at(line.offset_of(list));
         let list = self.expand(line, list)?;
-        let settings = templates::settings(&list);
-        for (name, value) in settings.map_err(|why| Diagnostic::new(place.clone(), why))? {
+        let assignments = templates::assignments(&list);
+        for (name, value) in assignments.map_err(|why| Diagnostic::caused_by(place.clone(), why))? {
             let raw = Text::made_at(place.clone(), &value);
             let definition =
                 Definition { name: name.into(), raw, place: place.clone(), from_template: true };

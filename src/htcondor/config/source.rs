@@ -30,7 +30,7 @@ impl Source {
         Self::read_from(path, File::open(path)?)
     }
 
-    /// Reads a stream that messages will call `path`.
+    /// Reads a stream. Messages give `path` as its name.
     pub fn read_from(path: &Path, stream: impl Read) -> io::Result<Arc<Self>> {
         let mut bytes = Vec::new();
         stream.take(MAX_FILE.0 + 1).read_to_end(&mut bytes)?;

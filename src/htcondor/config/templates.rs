@@ -1,11 +1,11 @@
 //! What `use POLICY : NAME` defines.
 
-use super::expand::closing_parenthesis;
-use super::macros::is_name;
+use super::syntax::{closing_parenthesis, is_name};
 use super::{closest, quoted};
+use crate::job::Invalid;
 
-/// Assignments, in order. A value may refer to its own name for the earlier value.
-type Settings = Vec<(&'static str, String)>;
+/// Names and values, in order. A value may refer to its own name for the earlier value.
+type Assignments = Vec<(&'static str, String)>;
 
 const NAMES: [&str; 14] = [
     "Always_Run_Jobs",
@@ -56,7 +56,7 @@ pub fn exists(name: &str) -> bool {
 }
 
 /// The assignments of a list such as `Desktop, Limit_Job_Runtimes(3600)`.
-pub fn settings(list: &str) -> Result<Settings, String> {
+pub fn assignments(list: &str) -> Result<Assignments, Invalid> {
     let is_separator = |c: char| c == ',' || c.is_whitespace();
     let (mut all, mut rest) = (Vec::new(), list);
     for _ in 0..MAX_PER_LINE {
@@ -64,8 +64,8 @@ pub fn settings(list: &str) -> Result<Settings, String> {
             rest.split_at(rest.find(|c| is_separator(c) || c == '(').unwrap_or(rest.len()));
         let (arguments, after) = match after.trim_start().strip_prefix('(') {
             Some(inside) => {
-                let end =
-                    closing_parenthesis(inside).ok_or("a ')' is missing after the template")?;
+                let end = closing_parenthesis(inside)
+                    .ok_or_else(|| Invalid("a ')' is missing after the template".into()))?;
                 (inside[..end].trim(), &inside[end + 1..])
             }
             None => ("", after),
@@ -76,14 +76,14 @@ pub fn settings(list: &str) -> Result<Settings, String> {
             return Ok(all);
         }
     }
-    Err(format!("one line takes at most {MAX_PER_LINE} templates"))
+    Err(Invalid(format!("one line takes at most {MAX_PER_LINE} templates")))
 }
 
 const MAX_PER_LINE: usize = 32;
 
-fn template(name: &str, arguments: &str) -> Result<Settings, String> {
-    let fixed = |settings: &[(&'static str, &str)]| {
-        settings.iter().map(|&(name, value)| (name, value.to_owned())).collect()
+fn template(name: &str, arguments: &str) -> Result<Assignments, Invalid> {
+    let fixed = |assignments: &[(&'static str, &str)]| {
+        assignments.iter().map(|&(name, value)| (name, value.to_owned())).collect()
     };
     let seconds = if arguments.is_empty() { "24 * $(HOUR)" } else { arguments };
     let lower = name.to_ascii_lowercase();
@@ -100,15 +100,19 @@ fn template(name: &str, arguments: &str) -> Result<Settings, String> {
             ("MaxJobRetirementTime", "($(MAX_JOB_RUNTIME)) + 2 * $(MINUTE)"),
         ]),
         "preempt_if" if is_name(arguments) => preempt_if(arguments),
-        "preempt_if" => return Err("write Preempt_If(KNOB), where KNOB holds the test".into()),
+        "preempt_if" => {
+            return Err(Invalid("write Preempt_If(KNOB), where KNOB holds the test".into()));
+        }
         "want_hold_if" => match arguments.splitn(3, ',').map(str::trim).collect::<Vec<_>>()[..] {
             [knob, subcode, reason] if is_name(knob) => hold_if(knob, subcode, reason),
-            _ => return Err("write Want_Hold_If(KNOB, subcode, reason)".into()),
+            _ => return Err(Invalid("write Want_Hold_If(KNOB, subcode, reason)".into())),
         },
         _ => {
-            let (action, what) =
-                lower.split_once("_if_").filter(|_| exists(name)).ok_or_else(unknown)?;
-            let (mut settings, knob, subcode, reason): (Settings, _, _, _) = match what {
+            let (action, what) = lower
+                .split_once("_if_")
+                .filter(|_| exists(name))
+                .ok_or_else(|| Invalid(unknown()))?;
+            let (mut assignments, knob, subcode, reason): (Assignments, _, _, _) = match what {
                 "runtime_exceeds" => (
                     fixed(&[("MAX_JOB_RUNTIME", seconds), ("RUNTIME_EXCEEDED", RUNTIME_EXCEEDED)]),
                     "RUNTIME_EXCEEDED",
@@ -128,14 +132,15 @@ fn template(name: &str, arguments: &str) -> Result<Settings, String> {
                     "CPU usage exceeded request_cpus",
                 ),
                 _ => {
-                    return Err(format!("jobpen does not measure disk use, so {name} cannot work"));
+                    let why = format!("jobpen does not measure disk use, so {name} cannot work");
+                    return Err(Invalid(why));
                 }
             };
-            settings.extend(match action {
+            assignments.extend(match action {
                 "hold" => hold_if(knob, subcode, reason),
                 _ => preempt_if(knob),
             });
-            settings
+            assignments
         }
     })
 }
@@ -143,7 +148,7 @@ fn template(name: &str, arguments: &str) -> Result<Settings, String> {
 const RUNTIME_EXCEEDED: &str =
     "(JobState == \"Running\" && time() - JobCurrentStartDate > ($(MAX_JOB_RUNTIME)))";
 
-fn preempt_if(knob: &str) -> Settings {
+fn preempt_if(knob: &str) -> Assignments {
     vec![
         ("PREEMPT", format!("($({knob})) || ($(PREEMPT:false))")),
         ("WANT_SUSPEND", format!("($({knob})) =!= true && ($(WANT_SUSPEND:false))")),
@@ -151,16 +156,16 @@ fn preempt_if(knob: &str) -> Settings {
     ]
 }
 
-fn hold_if(knob: &str, subcode: &str, reason: &str) -> Settings {
+fn hold_if(knob: &str, subcode: &str, reason: &str) -> Assignments {
     let reason = reason.trim_matches('"').replace('"', "\\\"");
     let when_true = |name: &'static str, value: &str| {
         (name, format!("ifThenElse(($({knob})) =?= true, {value}, $({name}:undefined))"))
     };
-    let mut settings = preempt_if(knob);
-    settings.extend([
+    let mut assignments = preempt_if(knob);
+    assignments.extend([
         ("WANT_HOLD", format!("($({knob})) || ($(WANT_HOLD:false))")),
         when_true("WANT_HOLD_SUBCODE", subcode),
         when_true("WANT_HOLD_REASON", &format!("\"{reason}\"")),
     ]);
-    settings
+    assignments
 }

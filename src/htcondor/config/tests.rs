@@ -1,9 +1,12 @@
+//! The language as a whole: HTCondor's recorded answers, files, includes and limits.
+
 use std::fs;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::job::Size;
 
 fn host() -> Host {
     Host { cpus: 8, memory: Size::from_mib(4096), name: "n1.example.org".into(), ..Host::default() }
@@ -193,7 +196,16 @@ fn includes_are_relative_bounded_and_never_commands() {
 }
 
 #[test]
-fn default_files_are_read_in_order_without_leftovers() {
+fn an_unreadable_file_keeps_its_errno() {
+    let errno = |refusal: Diagnostic| crate::error::Error::from(refusal).errno();
+    let missing = Some(nix::errno::Errno::ENOENT);
+    assert_eq!(errno(Config::load(Some(Path::new("/no/such")), &host()).unwrap_err()), missing);
+    assert_eq!(errno(parse("include : /no/such").unwrap_err()), missing);
+    assert_eq!(errno(parse("endif").unwrap_err()), None);
+}
+
+#[test]
+fn default_files_are_read_in_order_without_backups() {
     let home = tempfile::tempdir().unwrap();
     let mut host = host();
     host.environment.insert("XDG_CONFIG_HOME".into(), home.path().display().to_string());

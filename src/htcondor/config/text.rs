@@ -3,32 +3,34 @@
 use std::ops::Range;
 
 use super::{Diagnostic, Place};
+use crate::error::Error;
 
 /// The origin of the text from `at` up to the next mark.
 #[derive(Debug, Clone)]
-struct Mark {
+struct PlaceMark {
     at: usize,
     place: Place,
-    /// Whether the text is a copy of what stands there. If not, it was only caused by it.
+    /// Whether the text is a copy of what is written at `place`. If not, it was generated from it,
+    /// as by a function or a template.
     copied: bool,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Text {
     text: String,
-    marks: Vec<Mark>,
+    marks: Vec<PlaceMark>,
 }
 
 impl Text {
-    /// Text that stands in no file.
+    /// Text that comes from no file.
     pub fn built_in(text: impl Into<String>) -> Self {
         Self { text: text.into(), marks: Vec::new() }
     }
 
-    /// Text that was caused by what stands at `place`.
+    /// Text that was generated from what is written at `place`.
     pub fn made_at(place: Option<Place>, text: &str) -> Self {
         let mut made = Self::default();
-        made.blame(place);
+        made.attribute_to(place);
         made.push_str(text);
         made
     }
@@ -45,6 +47,11 @@ impl Text {
 
     pub fn error_at(&self, offset: usize, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(self.place_at(offset), message)
+    }
+
+    /// Places `cause` at the start of `part`, which is a slice of [`Self::as_str`].
+    pub fn locate(&self, part: &str, cause: impl Into<Error>) -> Diagnostic {
+        Diagnostic::caused_by(self.place_at(self.offset_of(part)), cause)
     }
 
     /// The offset of `part`, which is a slice of [`Self::as_str`].
@@ -64,10 +71,10 @@ impl Text {
         copy
     }
 
-    /// What is added from now on counts as caused by `place`, unless it has a place of its own.
-    pub(super) fn blame(&mut self, place: Option<Place>) {
+    /// Gives `place` to the text that is added from now on, unless that has a place of its own.
+    pub(super) fn attribute_to(&mut self, place: Option<Place>) {
         if let Some(place) = place {
-            self.mark(Mark { at: self.text.len(), place, copied: false });
+            self.mark(PlaceMark { at: self.text.len(), place, copied: false });
         }
     }
 
@@ -76,28 +83,29 @@ impl Text {
     }
 
     pub(super) fn push_copied(&mut self, place: Place, text: &str) {
-        self.mark(Mark { at: self.text.len(), place, copied: true });
+        self.mark(PlaceMark { at: self.text.len(), place, copied: true });
         self.text.push_str(text);
     }
 
-    /// Returns how many marks were copied, as they take more room than the text.
+    /// Returns how many marks were copied, so that the caller can charge for their memory.
     pub(super) fn push_range(&mut self, from: &Self, range: Range<usize>) -> usize {
         let base = self.text.len();
         let first_inside = from.marks.partition_point(|mark| mark.at <= range.start);
         if let (Some(mark), Some(place)) =
             (from.marks[..first_inside].last(), from.place_at(range.start))
         {
-            self.mark(Mark { at: base, place, copied: mark.copied });
+            self.mark(PlaceMark { at: base, place, copied: mark.copied });
         }
         let inside = from.marks[first_inside..].iter().take_while(|mark| mark.at < range.end);
         let before = self.marks.len();
-        self.marks
-            .extend(inside.map(|mark| Mark { at: base + mark.at - range.start, ..mark.clone() }));
+        self.marks.extend(
+            inside.map(|mark| PlaceMark { at: base + mark.at - range.start, ..mark.clone() }),
+        );
         self.text.push_str(&from.text[range]);
         self.marks.len() - before
     }
 
-    fn mark(&mut self, mark: Mark) {
+    fn mark(&mut self, mark: PlaceMark) {
         self.marks.pop_if(|last| last.at == mark.at);
         self.marks.push(mark);
     }

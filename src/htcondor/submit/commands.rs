@@ -1,16 +1,16 @@
-//! The commands that a submit file may hold, and what to say about those that jobpen passes over.
+//! The commands that a submit file may hold: those that jobpen obeys, and those that it ignores.
 
 use std::collections::BTreeSet;
 
 use crate::htcondor::config::{Definition, Diagnostic, Macros, closest};
 
 /// A command's name, then its other spellings.
-pub type Command = &'static [&'static str];
+pub type Spellings = &'static [&'static str];
 
 macro_rules! commands {
     ($($constant:ident = $names:expr;)+) => {
-        $(pub const $constant: Command = &$names;)+
-        const FOLLOWED: &[Command] = &[$($constant),+];
+        $(pub const $constant: Spellings = &$names;)+
+        const OBEYED: &[Spellings] = &[$($constant),+];
     };
 }
 
@@ -39,7 +39,7 @@ commands! {
 }
 
 /// These make no difference to a job that runs where it was submitted.
-const MOOT: &[&str] = &[
+const HARMLESS: &[&str] = &[
     "accounting_group",
     "accounting_group_user",
     "copy_to_spool",
@@ -69,8 +69,8 @@ const MOOT: &[&str] = &[
     "when_to_transfer_output",
 ];
 
-/// These would have made a difference, unless they are switched off.
-const PASSED_OVER: &[&str] = &[
+/// HTCondor would act on these, so jobpen warns that it ignores them, unless they are switched off.
+const IGNORED: &[&str] = &[
     "checkpoint_exit_code",
     "concurrency_limits",
     "coresize",
@@ -112,17 +112,17 @@ const PASSED_OVER: &[&str] = &[
     "x509userproxy",
 ];
 
-/// The commands that are set and not followed, with their definitions.
-pub fn passed_over(macros: &Macros) -> impl Iterator<Item = (&'static str, &Definition)> {
-    PASSED_OVER.iter().filter_map(|&name| Some((name, macros.get(name)?)))
+/// The commands of [`IGNORED`] that are set, with their definitions.
+pub fn ignored(macros: &Macros) -> impl Iterator<Item = (&'static str, &Definition)> {
+    IGNORED.iter().filter_map(|&name| Some((name, macros.get(name)?)))
 }
 
-/// Whether HTCondor would have done something about this value of a command that we pass over.
+/// Whether HTCondor would act on this value of a command that jobpen ignores.
 pub fn matters(command: &str, value: &str) -> bool {
     let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
     match command {
         "on_exit_remove" => !is(&["", "true"]),
-        // Transfer puts each file beside the job, where one without a directory is already.
+        // Transfer copies files to the job's directory. A bare name is there already.
         "transfer_input_files" => {
             value.split(',').any(|file| file.trim().trim_start_matches("./").contains('/'))
         }
@@ -135,8 +135,8 @@ pub fn misspelt<'a>(
     definitions: impl Iterator<Item = &'a Definition>,
     referred_to: &BTreeSet<String>,
 ) -> Vec<(&'static str, Diagnostic)> {
-    let followed = FOLLOWED.iter().flat_map(|command| command.iter());
-    let known: Vec<&str> = followed.chain(MOOT).chain(PASSED_OVER).copied().collect();
+    let obeyed = OBEYED.iter().flat_map(|command| command.iter());
+    let known: Vec<&str> = obeyed.chain(HARMLESS).chain(IGNORED).copied().collect();
     let suspect = |definition: &Definition| {
         let name = &definition.name;
         let is_attribute = name.contains(['+', '.']);

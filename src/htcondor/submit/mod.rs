@@ -1,72 +1,51 @@
 //! HTCondor's submit files, for the vanilla universe.
 //!
-//! Apart from `include`, all that a file needs from outside comes through [`Surroundings`]. Whether
-//! its paths exist is for the caller to check, from each job's [`Need`]s.
+//! [`SubmitFile`] reads only what `include` names, and gets its items from an [`ItemSource`]. The
+//! caller then checks the paths of the jobs with [`check_paths`].
 
 mod commands;
 mod job;
+mod matching;
+mod paths;
 mod queue;
-mod settings;
+mod submitter;
 #[cfg(test)]
 mod tests;
+mod values;
 mod words;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use jiff::ZonedDateTime;
+pub use job::SubmitJob;
+pub use matching::{PathKind, matching_paths};
+pub use paths::check_paths;
+use queue::{MAX_JOBS, QueueStatement};
+pub use submitter::{ItemSource, Submitter};
+use values::{CommandValues, JobWarnings};
+// TRANSITION: src/fuzzing.rs uses `ItemSource` and `PathKind`.
+#[cfg(fuzzing)]
+pub use {ItemSource as Surroundings, PathKind as Wanted};
 
-pub use job::{Job, Need, Use};
-use queue::Queue;
-use settings::{Notes, Settings};
-
-use crate::error::Result;
 use crate::htcondor::config::{
     Budget, Definition, Diagnostic, Dialect, Macros, Reader, Source, Statement,
 };
 use crate::job::{OsText, Size};
 
-pub const MAX_JOBS: usize = 10_000;
 /// The text that making all of a file's jobs may take, their environments included.
 const MAX_TEXT: Size = Size::from_mib(256);
 
-type Outcome<T> = Result<T, Diagnostic>;
-
-/// Where and when a file is submitted.
-pub struct Submitter {
-    /// Absolute.
-    pub directory: PathBuf,
-    /// `NAME=value` entries.
-    pub environment: Vec<OsText>,
-    pub now: ZonedDateTime,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wanted {
-    Files,
-    Directories,
-    Any,
-}
-
-/// Where `queue from` and `queue matching` get their items.
-pub trait Surroundings {
-    fn read(&self, file: &str) -> Result<Arc<Source>>;
-    fn output_of(&self, command: &[String]) -> Result<Arc<Source>>;
-    /// The paths that fit a pattern of the shell's kind, in order.
-    fn matching(&self, pattern: &str, wanted: Wanted) -> Result<Vec<String>>;
-}
-
-enum Step {
+/// The statements that are played again, in order, to make the jobs.
+enum FileStep {
     Define(Arc<Definition>),
-    Queue(Queue),
+    Queue(QueueStatement),
 }
 
 /// A file that has been read. Its jobs are made later, as they may depend on their ids.
 pub struct SubmitFile {
     submitter: Submitter,
     predefined: Macros,
-    steps: Vec<Step>,
+    steps: Vec<FileStep>,
     warnings: Vec<Diagnostic>,
 }
 
@@ -74,8 +53,8 @@ impl SubmitFile {
     pub fn read(
         source: Arc<Source>,
         submitter: Submitter,
-        around: &dyn Surroundings,
-    ) -> Outcome<Self> {
+        item_source: &dyn ItemSource,
+    ) -> Result<Self, Diagnostic> {
         let predefined = predefined(&source, &submitter);
         let mut reader = Reader::new(predefined.clone());
         reader.open(Arc::clone(&source))?;
@@ -83,29 +62,29 @@ impl SubmitFile {
         let mut referred_to = BTreeSet::from_iter(commands::names_referred_to(source.text()));
         while let Some(statement) = reader.statement()? {
             match statement {
-                Statement::Defined(definition) => steps.push(Step::Define(definition)),
+                Statement::Defined(definition) => steps.push(FileStep::Define(definition)),
                 Statement::Queue(line) => {
-                    let queue = Queue::read(&line, &mut reader, around)?;
+                    let queue = QueueStatement::read(&line, &mut reader, item_source)?;
                     count = count.saturating_add(queue.jobs());
                     if count > MAX_JOBS {
                         let why = format!("a file may queue at most {MAX_JOBS} jobs; split it");
                         return Err(line.error_at(0, why));
                     }
                     if queue.jobs() == 0 {
-                        reader.warnings.push(line.error_at(0, "this line queues no job"));
+                        reader.warn(line.error_at(0, "this line queues no job"));
                     }
-                    steps.push(Step::Queue(queue));
+                    steps.push(FileStep::Queue(queue));
                 }
             }
         }
-        if !steps.iter().any(|step| matches!(step, Step::Queue(_))) {
+        if !steps.iter().any(|step| matches!(step, FileStep::Queue(_))) {
             let end = source.place(source.text().trim_end().len());
             return Err(Diagnostic::new(
                 end,
                 "this file queues nothing; end it with a line 'queue'",
             ));
         }
-        let Reader { macros, mut warnings, .. } = reader;
+        let (macros, mut warnings) = reader.finish();
         referred_to
             .extend(macros.iter().flat_map(|set| commands::names_referred_to(set.raw.as_str())));
         for (meant, warning) in commands::misspelt(macros.iter(), &referred_to) {
@@ -115,8 +94,8 @@ impl SubmitFile {
             warnings.push(warning);
         }
         let too_late = steps.iter().rev().map_while(|step| match step {
-            Step::Define(definition) => Some(definition),
-            Step::Queue(_) => None,
+            FileStep::Define(definition) => Some(definition),
+            FileStep::Queue(_) => None,
         });
         warnings.extend(too_late.last().map(|first| {
             Diagnostic::new(first.place.clone(), "this follows the last 'queue', and has no effect")
@@ -125,14 +104,14 @@ impl SubmitFile {
     }
 
     /// The jobs in order, and the warnings about the file.
-    pub fn jobs(&self, cluster: u64) -> Outcome<(Vec<Job>, Vec<Diagnostic>)> {
+    pub fn jobs(&self, cluster: u64) -> Result<(Vec<SubmitJob>, Vec<Diagnostic>), Diagnostic> {
         let mut macros = self.predefined.clone();
-        let (mut jobs, mut notes, mut budget) =
-            (Vec::new(), Notes::default(), Budget::new(MAX_TEXT));
+        let (mut jobs, mut warnings, mut budget) =
+            (Vec::new(), JobWarnings::default(), Budget::new(MAX_TEXT));
         for step in &self.steps {
             let queue = match step {
-                Step::Queue(queue) => queue,
-                Step::Define(definition) => {
+                FileStep::Queue(queue) => queue,
+                FileStep::Define(definition) => {
                     macros.insert(Arc::clone(definition));
                     continue;
                 }
@@ -144,12 +123,12 @@ impl SubmitFile {
                 own.extend(queue.definitions(item));
                 macros.seed = self.predefined.seed.wrapping_add(process.into());
                 jobs.push(with_definitions(&mut macros, own, |macros| {
-                    let settings = Settings { macros, budget: &mut budget, notes: &mut notes };
-                    job::build(settings, &self.submitter, process, queue.place.as_ref())
+                    let values = CommandValues::new(macros, &mut budget, &mut warnings);
+                    job::build(values, &self.submitter, process, queue.place.as_ref())
                 })?);
             }
         }
-        Ok((jobs, self.warnings.iter().cloned().chain(notes.into_warnings()).collect()))
+        Ok((jobs, self.warnings.iter().cloned().chain(warnings.into_diagnostics()).collect()))
     }
 }
 
@@ -171,6 +150,7 @@ fn with_definitions<T>(
     result
 }
 
+/// `$(Cluster)`, `$(Process)` and the other numbers of one job.
 fn numbers(cluster: u64, process: u32, item: usize, step: usize) -> Vec<Definition> {
     let values: [(&[&str], String); 5] = [
         (&["Cluster", "ClusterId"], cluster.to_string()),

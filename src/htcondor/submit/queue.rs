@@ -1,12 +1,17 @@
-//! The `queue` statement.
+//! The `queue` statement: its count, its variables and its items.
 
 use std::collections::HashSet;
 
-use super::{MAX_JOBS, Outcome, Surroundings, Wanted, words};
-use crate::htcondor::classad::Expr;
-use crate::htcondor::config::{Definition, Lines, Place, Reader, Text, quoted};
+use super::{ItemSource, PathKind, words};
+use crate::error::Error;
+use crate::htcondor::classad::{Expr, eval_alone};
+use crate::htcondor::config::{Definition, Diagnostic, Lines, Place, Reader, Text, quoted};
+use crate::job::Invalid;
 
-pub struct Queue {
+/// The most jobs that one file may queue.
+pub const MAX_JOBS: usize = 10_000;
+
+pub struct QueueStatement {
     pub place: Option<Place>,
     /// Jobs for each item.
     pub count: usize,
@@ -16,7 +21,7 @@ pub struct Queue {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum ItemForm {
     In,
     From,
     Matching,
@@ -35,18 +40,22 @@ fn is_variable(word: &str) -> bool {
         && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
 }
 
-impl Queue {
+impl QueueStatement {
     /// Reads the statement that begins with `line`, and any further lines that it has.
-    pub fn read(line: &Text, reader: &mut Reader, around: &dyn Surroundings) -> Outcome<Self> {
+    pub fn read(
+        line: &Text,
+        reader: &mut Reader,
+        item_source: &dyn ItemSource,
+    ) -> Result<Self, Diagnostic> {
         let place = line.place_at(0);
         let line = reader.expand_text(line)?.text;
         let all = line.as_str().get("queue".len()..).unwrap_or_default();
         let keyword =
             all.split(|c: char| c.is_whitespace() || c == '(' || c == '[').find_map(|word| {
                 let form = match word.to_ascii_lowercase().as_str() {
-                    "in" => Form::In,
-                    "from" => Form::From,
-                    "matching" => Form::Matching,
+                    "in" => ItemForm::In,
+                    "from" => ItemForm::From,
+                    "matching" => ItemForm::Matching,
                     _ => return None,
                 };
                 Some((form, line.range_of(word)))
@@ -65,7 +74,7 @@ impl Queue {
         if names.is_empty() {
             names.push("Item");
         }
-        let items = items(form, &line, tail.trim(), reader, around)?;
+        let items = items(form, &line, tail.trim(), reader, item_source)?;
         Ok(Self { place, count, variables: names.into_iter().map(String::from).collect(), items })
     }
 
@@ -88,14 +97,14 @@ impl Queue {
     }
 }
 
-fn count(line: &Text, text: &str) -> Outcome<usize> {
+fn count(line: &Text, text: &str) -> Result<usize, Diagnostic> {
     let text = text.trim();
     if text.is_empty() {
         return Ok(1);
     }
     let number = match text.bytes().all(|byte| byte.is_ascii_digit()) {
         true => text.parse().ok(),
-        false => text.parse::<Expr>().ok().and_then(|expr| expr.eval_alone(0).number()),
+        false => text.parse::<Expr>().ok().and_then(|expr| eval_alone(&expr, 0).number()),
     };
     let whole = number.filter(|number| *number >= 0.0 && number.fract() == 0.0);
     whole.map(|number| number as usize).ok_or_else(|| {
@@ -109,52 +118,53 @@ fn count(line: &Text, text: &str) -> Outcome<usize> {
 }
 
 fn items(
-    form: Form,
+    form: ItemForm,
     line: &Text,
     tail: &str,
     reader: &mut Reader,
-    around: &dyn Surroundings,
-) -> Outcome<Vec<(usize, Text)>> {
-    let refuse = |part: &str, why: String| line.error_at(line.offset_of(part), why);
+    item_source: &dyn ItemSource,
+) -> Result<Vec<(usize, Text)>, Diagnostic> {
     let first = tail.split(|c: char| c.is_whitespace() || c == '(').next().unwrap_or_default();
     let wanted = match first.to_ascii_lowercase().as_str() {
-        _ if form != Form::Matching => None,
-        "files" | "file" => Some(Wanted::Files),
-        "dirs" | "dir" => Some(Wanted::Directories),
-        "any" => Some(Wanted::Any),
+        _ if form != ItemForm::Matching => None,
+        "files" | "file" => Some(PathKind::Files),
+        "dirs" | "dir" => Some(PathKind::Directories),
+        "any" => Some(PathKind::Any),
         _ => None,
     };
     let tail = if wanted.is_some() { tail[first.len()..].trim_start() } else { tail };
-    let (slice, tail) = Slice::leading(tail).map_err(|why| refuse(tail, why.into()))?;
+    let (slice, tail) = Slice::leading(tail).map_err(|why| line.locate(tail, why))?;
     let rows = match tail.strip_prefix('(') {
         Some(inside) => parenthesised(line, inside, reader)?,
-        None if tail.is_empty() && form == Form::From => {
-            return Err(refuse(tail, "name a file, or list the rows between ( and )".into()));
+        None if tail.is_empty() && form == ItemForm::From => {
+            let why = "name a file, or list the rows between ( and )";
+            return Err(line.error_at(line.offset_of(tail), why));
         }
-        None if form == Form::From => {
+        None if form == ItemForm::From => {
             let source = match tail.strip_suffix('|') {
                 Some(command) => words::arguments(command.trim())
-                    .and_then(|words| around.output_of(&words).map_err(|error| error.to_string())),
-                None => around.read(tail).map_err(|error| error.to_string()),
+                    .map_err(Error::from)
+                    .and_then(|words| item_source.output_of(&words)),
+                None => item_source.read(tail),
             };
-            Lines::new(source.map_err(|why| refuse(tail, why))?).collect()
+            Lines::new(source.map_err(|error| line.locate(tail, error))?).collect()
         }
         None => vec![line.part(tail)],
     };
     let each_word =
         || rows.iter().flat_map(|row| words_of(row.as_str()).map(|word| row.part(word)));
     let all = match form {
-        Form::From => rows,
-        Form::In => each_word().collect(),
-        Form::Matching => matches(each_word(), wanted.unwrap_or(Wanted::Any), around)?,
+        ItemForm::From => rows,
+        ItemForm::In => each_word().collect(),
+        ItemForm::Matching => matches(each_word(), wanted.unwrap_or(PathKind::Any), item_source)?,
     };
     let total = all.len();
     let chosen = all.into_iter().enumerate().filter(|(index, _)| slice.has(*index, total));
     Ok(chosen.take(MAX_JOBS + 1).collect())
 }
 
-/// The rows between `(` and `)`: the rest of this line, or the lines up to one that begins with `)`.
-fn parenthesised(line: &Text, inside: &str, reader: &mut Reader) -> Outcome<Vec<Text>> {
+/// The rows between `(` and `)`: the rest of this line, or the lines until one begins with `)`.
+fn parenthesised(line: &Text, inside: &str, reader: &mut Reader) -> Result<Vec<Text>, Diagnostic> {
     let closed = inside.strip_suffix(')');
     let first = closed.unwrap_or(inside).trim();
     let mut rows = Vec::from_iter((!first.is_empty()).then(|| line.part(first)));
@@ -173,13 +183,13 @@ fn parenthesised(line: &Text, inside: &str, reader: &mut Reader) -> Outcome<Vec<
 
 fn matches(
     patterns: impl Iterator<Item = Text>,
-    wanted: Wanted,
-    around: &dyn Surroundings,
-) -> Outcome<Vec<Text>> {
+    wanted: PathKind,
+    item_source: &dyn ItemSource,
+) -> Result<Vec<Text>, Diagnostic> {
     let (mut seen, mut names) = (HashSet::new(), Vec::new());
     for pattern in patterns {
-        let found = around.matching(pattern.as_str(), wanted);
-        for name in found.map_err(|error| pattern.error_at(0, error.to_string()))? {
+        let found = item_source.matching(pattern.as_str(), wanted);
+        for name in found.map_err(|error| pattern.locate(pattern.as_str(), error))? {
             // A file's name is not a macro, whatever it looks like.
             let literal = name.replace('$', "$(DOLLAR)");
             if seen.insert(name) {
@@ -199,8 +209,8 @@ struct Slice {
 }
 
 impl Slice {
-    /// Takes a slice off the front of `text`. Other brackets are part of a pattern or a name.
-    fn leading(text: &str) -> Result<(Self, &str), &'static str> {
+    /// Takes a slice off the start of `text`. Other brackets are part of a pattern or a name.
+    fn leading(text: &str) -> Result<(Self, &str), Invalid> {
         let is_slice = |(inside, rest): &(&str, &str)| {
             let stands_apart = rest.starts_with(|c: char| c.is_whitespace() || c == '(');
             (inside.contains(':') || stands_apart)
@@ -218,7 +228,10 @@ impl Slice {
             Some(&[start @ Some(_)]) => Self { start, ..Self::default() },
             Some(&[start, end]) => Self { start, end, step: None },
             Some(&[start, end, step @ (None | Some(1..))]) => Self { start, end, step },
-            _ => return Err("a slice is [start:end] or [start:end:step], with a step above 0"),
+            _ => {
+                let why = "a slice is [start:end] or [start:end:step], with a step above 0";
+                return Err(Invalid(why.into()));
+            }
         };
         Ok((slice, rest.trim_start()))
     }

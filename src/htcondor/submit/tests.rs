@@ -1,33 +1,35 @@
 //! What the command line's dry run cannot show. The rest is in `tests/submit_file`.
 
+use jiff::ZonedDateTime;
+use nix::errno::Errno;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::error::fail;
+use crate::error::{ErrorKind, Result, fail};
 use crate::job::{JobSpec, Span, Submission};
 
-struct Nothing;
+struct NoItems;
 
-impl Surroundings for Nothing {
+impl ItemSource for NoItems {
     fn read(&self, file: &str) -> Result<Arc<Source>> {
-        fail!("there is no {file}")
+        fail!(kind: ErrorKind::Os(Errno::ENOENT), "there is no {file}")
     }
 
     fn output_of(&self, command: &[String]) -> Result<Arc<Source>> {
         fail!("there is no {command:?}")
     }
 
-    fn matching(&self, _: &str, _: Wanted) -> Result<Vec<String>> {
+    fn matching(&self, _: &str, _: PathKind) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 }
 
-fn read(text: &str) -> Outcome<SubmitFile> {
+fn read(text: &str) -> Result<SubmitFile, Diagnostic> {
     let environment = vec![OsText::from(b"LANG=\xff".to_vec()), "B=outer".into()];
     let submitter =
         Submitter { directory: "/home/a".into(), environment, now: ZonedDateTime::default() };
-    SubmitFile::read(Source::new("job.sub", text.as_bytes()), submitter, &Nothing)
+    SubmitFile::read(Source::new("job.sub", text.as_bytes()), submitter, &NoItems)
 }
 
 #[test]
@@ -63,7 +65,7 @@ fn commands_become_a_submission() {
 }
 
 #[test]
-fn chance_differs_between_jobs_but_not_between_readings() {
+fn random_numbers_differ_between_jobs_but_not_between_readings() {
     let file = read("executable = x\narguments = $RANDOM_INTEGER(0, 1e15)\nqueue 2").unwrap();
     let drawn = |cluster| -> Vec<OsText> {
         let jobs = file.jobs(cluster).unwrap().0;
@@ -71,6 +73,15 @@ fn chance_differs_between_jobs_but_not_between_readings() {
     };
     assert_eq!(drawn(1), drawn(7));
     assert_ne!(drawn(1)[0], drawn(1)[1]);
+}
+
+#[test]
+fn an_unreadable_list_or_path_keeps_its_errno() {
+    let errno = |refusal: Diagnostic| crate::error::Error::from(refusal).errno();
+    let unreadable = read("executable = x\nqueue from /no/such").err().unwrap();
+    assert_eq!(errno(unreadable), Some(Errno::ENOENT));
+    let (jobs, _) = read("executable = /no/such\nqueue").unwrap().jobs(1).unwrap();
+    assert_eq!(errno(check_paths(jobs[0].paths.iter()).unwrap_err()), Some(Errno::ENOENT));
 }
 
 #[rustfmt::skip]

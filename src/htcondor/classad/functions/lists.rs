@@ -1,12 +1,13 @@
-//! Lists, and strings that hold a list of words.
+//! The functions on lists, and on strings that hold a list of words.
 
 use std::cmp::Ordering;
 
-use super::{Evaluator, Value, numbers};
+use super::numbers;
 use crate::htcondor::classad::limits::BYTES_PER_STEP;
-use crate::htcondor::classad::{BinaryOp, operators};
+use crate::htcondor::classad::runtime::Runtime;
+use crate::htcondor::classad::{BinaryOp, Value, operators};
 
-type Same = fn(&str, &str) -> bool;
+type WordsEqual = fn(&str, &str) -> bool;
 
 pub fn members(value: &Value) -> Option<&[Value]> {
     match value {
@@ -15,7 +16,7 @@ pub fn members(value: &Value) -> Option<&[Value]> {
     }
 }
 
-fn known(members: &[Value]) -> impl Iterator<Item = &Value> {
+fn defined(members: &[Value]) -> impl Iterator<Item = &Value> {
     members.iter().filter(|member| **member != Value::Undefined)
 }
 
@@ -31,23 +32,23 @@ pub fn size(value: &Value) -> Option<Value> {
 
 pub fn sum(members: &[Value]) -> Option<Value> {
     let add = |sum, member| operators::binary(BinaryOp::Add, &sum, member);
-    Some(known(members).fold(Value::Int(0), add))
+    Some(defined(members).fold(Value::Int(0), add))
 }
 
 pub fn average(members: &[Value]) -> Option<Value> {
-    Some((sum(members)?.number()? / known(members).count().max(1) as f64).into())
+    Some((sum(members)?.number()? / defined(members).count().max(1) as f64).into())
 }
 
 pub fn extreme(members: &[Value], wanted: Ordering) -> Option<Value> {
     let least = wanted == Ordering::Less;
-    if let Some(integers) = known(members).map(Value::integer).collect::<Option<Vec<_>>>() {
+    if let Some(integers) = defined(members).map(Value::integer).collect::<Option<Vec<_>>>() {
         return Some(integers.into_iter().reduce(if least { i64::min } else { i64::max }).into());
     }
-    let reals = known(members).map(Value::number).collect::<Option<Vec<_>>>()?;
+    let reals = defined(members).map(Value::number).collect::<Option<Vec<_>>>()?;
     Some(reals.into_iter().reduce(if least { f64::min } else { f64::max }).into())
 }
 
-pub fn member(_: &mut Evaluator, values: &[Value]) -> Option<Value> {
+pub fn member(_: &mut Runtime, values: &[Value]) -> Option<Value> {
     if matches!(values[0], Value::List(_) | Value::Record(_)) {
         return None;
     }
@@ -55,7 +56,7 @@ pub fn member(_: &mut Evaluator, values: &[Value]) -> Option<Value> {
     Some(members(&values[1])?.iter().any(equal).into())
 }
 
-pub fn identical_member(_: &mut Evaluator, values: &[Value]) -> Option<Value> {
+pub fn identical_member(_: &mut Runtime, values: &[Value]) -> Option<Value> {
     match values {
         [_, Value::Undefined] => Some(Value::Undefined),
         [Value::List(_) | Value::Record(_), _] => None,
@@ -65,7 +66,7 @@ pub fn identical_member(_: &mut Evaluator, values: &[Value]) -> Option<Value> {
 
 /// `anyCompare` stops at the first comparison that is true, and `allCompare` at the first that
 /// is not.
-pub fn compare_each(_: &mut Evaluator, values: &[Value], stop_at: bool) -> Option<Value> {
+pub fn compare_each(_: &mut Runtime, values: &[Value], stop_at: bool) -> Option<Value> {
     if values[..2].contains(&Value::Undefined) {
         return Some(Value::Undefined);
     }
@@ -81,51 +82,51 @@ pub fn compare_each(_: &mut Evaluator, values: &[Value], stop_at: bool) -> Optio
 }
 
 pub fn words<'a>(
-    evaluator: &mut Evaluator,
+    runtime: &mut Runtime,
     list: &'a Value,
     separators: Option<&Value>,
 ) -> Option<Vec<&'a str>> {
     let list = list.as_str()?;
     let separators = separators.map_or(Some(", \t\r\n"), Value::as_str)?;
-    evaluator.spend(list.len().saturating_mul(4 + separators.len() / 8) / BYTES_PER_STEP)?;
+    runtime.spend(list.len().saturating_mul(4 + separators.len() / 8) / BYTES_PER_STEP)?;
     let words = list.split(|c| separators.contains(c)).map(str::trim);
     Some(words.filter(|word| !word.is_empty()).collect())
 }
 
-pub fn split(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
-    let words = words(evaluator, &values[0], values.get(1))?;
-    evaluator.spend(words.len())?;
+pub fn split(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
+    let words = words(runtime, &values[0], values.get(1))?;
+    runtime.spend(words.len())?;
     Some(Value::List(words.into_iter().map(Value::from).collect()))
 }
 
-pub fn numerals(evaluator: &mut Evaluator, values: &[Value]) -> Option<Vec<Value>> {
-    members(&split(evaluator, values)?)?.iter().map(numbers::numeral).collect()
+pub fn numerals(runtime: &mut Runtime, values: &[Value]) -> Option<Vec<Value>> {
+    members(&split(runtime, values)?)?.iter().map(numbers::numeral).collect()
 }
 
-pub fn has_word(evaluator: &mut Evaluator, values: &[Value], same: Same) -> Option<Value> {
+pub fn has_word(runtime: &mut Runtime, values: &[Value], same: WordsEqual) -> Option<Value> {
     match &values[..2] {
         [Value::Undefined, Value::Undefined] => Some(Value::Undefined),
         [Value::Undefined, Value::Str(_)] | [Value::Str(_), Value::Undefined] => Some(false.into()),
         _ => {
             let wanted = values[0].as_str()?;
-            let words = words(evaluator, &values[1], values.get(2))?;
+            let words = words(runtime, &values[1], values.get(2))?;
             Some(words.iter().any(|word| same(word, wanted)).into())
         }
     }
 }
 
 /// For each word of the first list, whether the second has it.
-fn shared(evaluator: &mut Evaluator, values: &[Value], same: Same) -> Option<Vec<bool>> {
-    let first = words(evaluator, &values[0], values.get(2))?;
-    let second = words(evaluator, &values[1], values.get(2))?;
-    evaluator.spend(first.len().saturating_mul(values[1].as_str()?.len()) / BYTES_PER_STEP)?;
+fn shared(runtime: &mut Runtime, values: &[Value], same: WordsEqual) -> Option<Vec<bool>> {
+    let first = words(runtime, &values[0], values.get(2))?;
+    let second = words(runtime, &values[1], values.get(2))?;
+    runtime.spend(first.len().saturating_mul(values[1].as_str()?.len()) / BYTES_PER_STEP)?;
     Some(first.iter().map(|word| second.iter().any(|other| same(word, other))).collect())
 }
 
-pub fn intersect(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
-    Some(shared(evaluator, values, str::eq)?.contains(&true).into())
+pub fn intersect(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
+    Some(shared(runtime, values, str::eq)?.contains(&true).into())
 }
 
-pub fn subset(evaluator: &mut Evaluator, values: &[Value], same: Same) -> Option<Value> {
-    Some((!shared(evaluator, values, same)?.contains(&false)).into())
+pub fn subset(runtime: &mut Runtime, values: &[Value], same: WordsEqual) -> Option<Value> {
+    Some((!shared(runtime, values, same)?.contains(&false)).into())
 }

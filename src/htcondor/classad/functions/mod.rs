@@ -10,24 +10,26 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::Value;
-use super::eval::Evaluator;
+use super::runtime::Runtime;
 use Body::{Choice, Eval, Raw, Strict};
 
-type Work = fn(&mut Evaluator, &[Value]) -> Option<Value>;
+type Implementation = fn(&mut Runtime, &[Value]) -> Option<Value>;
 
 #[derive(Clone, Copy)]
 pub(super) enum Body {
     /// An argument that is `error`, or else one that is `undefined`, is the result.
-    Strict(Work),
-    /// It sees every argument.
-    Raw(Work),
+    Strict(Implementation),
+    /// It is called even with an argument that is `error` or `undefined`.
+    Raw(Implementation),
+    /// `ifThenElse`, which evaluates only one branch.
     Choice,
+    /// `eval`, which parses its argument.
     Eval,
 }
 
 pub struct Function {
     pub name: &'static str,
-    /// How many it takes.
+    /// How many arguments it takes.
     pub arguments: RangeInclusive<usize>,
     pub(super) body: Body,
 }
@@ -87,7 +89,7 @@ static FUNCTIONS: &[Function] = &[
     def("pow", 2..=2, Raw(|_, v| numbers::power(&v[0], &v[1]))),
     def("quantize", 2..=2, Raw(|_, v| numbers::quantize(&v[0], &v[1]))),
     def("random", 0..=1, Raw(numbers::random)),
-    def("time", 0..=0, Raw(|e, _| Some(e.context.now.into()))),
+    def("time", 0..=0, Raw(|r, _| Some(r.now.into()))),
     def("interval", 1..=1, Raw(|_, v| strings::interval(&v[0]))),
     def("formatTime", 0..=2, Strict(strings::format_time)),
     def("size", 1..=1, Strict(|_, v| lists::size(&v[0]))),
@@ -97,8 +99,8 @@ static FUNCTIONS: &[Function] = &[
     def("max", 1..=1, Strict(|_, v| lists::extreme(lists::members(&v[0])?, Ordering::Greater))),
     def("member", 2..=2, Strict(lists::member)),
     def("identicalMember", 2..=2, Raw(lists::identical_member)),
-    def("anyCompare", 3..=3, Raw(|e, v| lists::compare_each(e, v, true))),
-    def("allCompare", 3..=3, Raw(|e, v| lists::compare_each(e, v, false))),
+    def("anyCompare", 3..=3, Raw(|r, v| lists::compare_each(r, v, true))),
+    def("allCompare", 3..=3, Raw(|r, v| lists::compare_each(r, v, false))),
     def("strcat", 0..=ANY, Raw(strings::concatenate)),
     def("join", 1..=ANY, Raw(strings::join)),
     def("toUpper", 1..=1, Strict(|_, v| Some((*v[0].to_text()?.to_ascii_uppercase()).into()))),
@@ -116,36 +118,36 @@ static FUNCTIONS: &[Function] = &[
     def("split", 1..=2, Raw(lists::split)),
     def("splitUserName", 1..=1, Raw(|_, v| strings::split_at_sign(&v[0], |all| (all, "")))),
     def("splitSlotName", 1..=1, Raw(|_, v| strings::split_at_sign(&v[0], |all| ("", all)))),
-    def("stringListSize", 1..=2, Raw(|e, v| lists::size(&lists::split(e, v)?))),
-    def("stringListSum", 1..=2, Raw(|e, v| lists::sum(&lists::numerals(e, v)?))),
-    def("stringListAvg", 1..=2, Raw(|e, v| lists::average(&lists::numerals(e, v)?))),
+    def("stringListSize", 1..=2, Raw(|r, v| lists::size(&lists::split(r, v)?))),
+    def("stringListSum", 1..=2, Raw(|r, v| lists::sum(&lists::numerals(r, v)?))),
+    def("stringListAvg", 1..=2, Raw(|r, v| lists::average(&lists::numerals(r, v)?))),
     def(
         "stringListMin",
         1..=2,
-        Raw(|e, v| lists::extreme(&lists::numerals(e, v)?, Ordering::Less)),
+        Raw(|r, v| lists::extreme(&lists::numerals(r, v)?, Ordering::Less)),
     ),
     def(
         "stringListMax",
         1..=2,
-        Raw(|e, v| lists::extreme(&lists::numerals(e, v)?, Ordering::Greater)),
+        Raw(|r, v| lists::extreme(&lists::numerals(r, v)?, Ordering::Greater)),
     ),
-    def("stringListMember", 2..=3, Raw(|e, v| lists::has_word(e, v, str::eq))),
-    def("stringListIMember", 2..=3, Raw(|e, v| lists::has_word(e, v, str::eq_ignore_ascii_case))),
+    def("stringListMember", 2..=3, Raw(|r, v| lists::has_word(r, v, str::eq))),
+    def("stringListIMember", 2..=3, Raw(|r, v| lists::has_word(r, v, str::eq_ignore_ascii_case))),
     def("stringListsIntersect", 2..=3, Strict(lists::intersect)),
-    def("stringListSubsetMatch", 2..=3, Strict(|e, v| lists::subset(e, v, str::eq))),
+    def("stringListSubsetMatch", 2..=3, Strict(|r, v| lists::subset(r, v, str::eq))),
     def(
         "stringListISubsetMatch",
         2..=3,
-        Strict(|e, v| lists::subset(e, v, str::eq_ignore_ascii_case)),
+        Strict(|r, v| lists::subset(r, v, str::eq_ignore_ascii_case)),
     ),
-    def("regexp", 2..=3, Strict(|e, v| patterns::any_match(e, &v[0], &v[1..2], v.get(2)))),
+    def("regexp", 2..=3, Strict(|r, v| patterns::any_match(r, &v[0], &v[1..2], v.get(2)))),
     def(
         "regexpMember",
         2..=3,
-        Strict(|e, v| patterns::any_match(e, &v[0], lists::members(&v[1])?, v.get(2))),
+        Strict(|r, v| patterns::any_match(r, &v[0], lists::members(&v[1])?, v.get(2))),
     ),
     def("stringList_regexpMember", 2..=4, Strict(patterns::any_word_matches)),
-    def("regexps", 3..=4, Strict(|e, v| patterns::substitute(e, v, ""))),
-    def("replace", 3..=4, Strict(|e, v| patterns::substitute(e, v, "f"))),
-    def("replaceAll", 3..=4, Strict(|e, v| patterns::substitute(e, v, "fg"))),
+    def("regexps", 3..=4, Strict(|r, v| patterns::substitute(r, v, ""))),
+    def("replace", 3..=4, Strict(|r, v| patterns::substitute(r, v, "f"))),
+    def("replaceAll", 3..=4, Strict(|r, v| patterns::substitute(r, v, "fg"))),
 ];

@@ -1,6 +1,9 @@
+//! The functions on numbers, and the conversions to numbers.
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::{Evaluator, Value};
+use crate::htcondor::classad::Value;
+use crate::htcondor::classad::runtime::Runtime;
 
 /// A number, or the one that a string spells.
 pub fn numeral(value: &Value) -> Option<Value> {
@@ -61,9 +64,9 @@ pub fn quantize(value: &Value, steps: &Value) -> Option<Value> {
     }
 }
 
-pub fn random(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
+pub fn random(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
     let mut hasher = DefaultHasher::new();
-    (evaluator.context.now, evaluator.context.seed, evaluator.steps()).hash(&mut hasher);
+    (runtime.now, runtime.seed, runtime.steps()).hash(&mut hasher);
     let bits = hasher.finish() >> 11;
     match values.first().unwrap_or(&Value::Real(1.0)) {
         Value::Int(bound @ 1..) => Some((bits.cast_signed() % bound).into()),

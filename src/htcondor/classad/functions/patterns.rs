@@ -1,4 +1,5 @@
-//! Regular expressions, over bytes as in HTCondor. A search is paid for in advance, at its worst case.
+//! The functions on regular expressions, which match bytes as in HTCondor. The worst case of a
+//! search is charged before it starts.
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
@@ -8,8 +9,10 @@ use std::rc::Rc;
 
 use fancy_regex::{BytesMode, Captures, Expr as Node, Regex};
 
-use super::{Evaluator, Value, lists};
+use super::lists;
+use crate::htcondor::classad::Value;
 use crate::htcondor::classad::limits::{Exceeded, MAX_BACKTRACKS, MAX_PATTERN_BYTES};
+use crate::htcondor::classad::runtime::Runtime;
 
 const CACHED_PATTERNS: usize = 64;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
@@ -54,12 +57,12 @@ fn is_regular(node: &Node) -> bool {
 }
 
 impl Pattern {
-    fn get(evaluator: &mut Evaluator, pattern: &Value, options: &str) -> Option<Rc<Self>> {
+    fn get(runtime: &mut Runtime, pattern: &Value, options: &str) -> Option<Rc<Self>> {
         let pattern = pattern.as_str()?;
         if pattern.len() > MAX_PATTERN_BYTES {
-            return evaluator.exceed(Exceeded::Pattern);
+            return runtime.exceed(Exceeded::Pattern);
         }
-        evaluator.spend(STEPS_PER_USE + pattern.len())?;
+        runtime.spend(STEPS_PER_USE + pattern.len())?;
         let flags: String = "imsx".chars().filter(|flag| options.contains(*flag)).collect();
         let source = if flags.is_empty() { pattern.into() } else { format!("(?{flags}){pattern}") };
         let found = CACHE.with_borrow_mut(|cache| {
@@ -74,8 +77,8 @@ impl Pattern {
             let new = Self { source: source.clone(), states, backtracks, compiled: <_>::default() };
             Some(cache.entry(source).or_insert(new.into()).clone())
         })?;
-        if found.backtracks && evaluator.for_target {
-            return evaluator.exceed(Exceeded::TargetPattern);
+        if found.backtracks && runtime.for_target {
+            return runtime.exceed(Exceeded::TargetPattern);
         }
         Some(found)
     }
@@ -83,13 +86,13 @@ impl Pattern {
     /// The first match at or after byte `from`, if the search is within the limits.
     fn search<'t>(
         &self,
-        evaluator: &mut Evaluator,
+        runtime: &mut Runtime,
         text: &'t str,
         from: usize,
     ) -> Option<Option<Captures<'t, [u8]>>> {
-        evaluator.spend(self.states.saturating_mul(16 + text.len() - from) / 8)?;
+        runtime.spend(self.states.saturating_mul(16 + text.len() - from) / 8)?;
         let compiled = self.compiled.get_or_init(|| {
-            evaluator.unbudgeted += 5_000 + 200 * self.states as u64;
+            runtime.count_cache_miss(5_000 + 200 * self.states as u64);
             fancy_regex::RegexBuilder::new(&self.source)
                 .bytes_mode(BytesMode::Ascii)
                 .backtrack_limit(MAX_BACKTRACKS)
@@ -101,8 +104,8 @@ impl Pattern {
         match compiled.as_ref()?.captures_from_pos(text.as_bytes(), from) {
             Ok(found) => Some(found),
             Err(_) => {
-                evaluator.spend(MAX_BACKTRACKS);
-                evaluator.exceed(Exceeded::Backtracks)
+                runtime.spend(MAX_BACKTRACKS);
+                runtime.exceed(Exceeded::Backtracks)
             }
         }
     }
@@ -113,39 +116,39 @@ fn letters(options: Option<&Value>) -> Option<String> {
 }
 
 pub fn any_match(
-    evaluator: &mut Evaluator,
+    runtime: &mut Runtime,
     pattern: &Value,
     texts: &[Value],
     options: Option<&Value>,
 ) -> Option<Value> {
-    let pattern = Pattern::get(evaluator, pattern, &letters(options)?)?;
+    let pattern = Pattern::get(runtime, pattern, &letters(options)?)?;
     for text in texts.iter().filter(|text| **text != Value::Undefined) {
-        if pattern.search(evaluator, text.as_str()?, 0)?.is_some() {
+        if pattern.search(runtime, text.as_str()?, 0)?.is_some() {
             return Some(true.into());
         }
     }
     Some(false.into())
 }
 
-pub fn any_word_matches(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
-    let words = lists::words(evaluator, &values[1], values.get(2))?;
+pub fn any_word_matches(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
+    let words = lists::words(runtime, &values[1], values.get(2))?;
     let words: Vec<Value> = words.into_iter().map(Value::from).collect();
-    any_match(evaluator, &values[0], &words, values.get(3))
+    any_match(runtime, &values[0], &words, values.get(3))
 }
 
 /// The option `f` keeps the text around a match, and `g` goes on after the first.
-pub fn substitute(evaluator: &mut Evaluator, values: &[Value], implied: &str) -> Option<Value> {
+pub fn substitute(runtime: &mut Runtime, values: &[Value], implied: &str) -> Option<Value> {
     let options = letters(values.get(3))? + implied;
     let (keeps, repeats) = (options.contains('f'), options.contains('g'));
-    let pattern = Pattern::get(evaluator, &values[0], &options)?;
+    let pattern = Pattern::get(runtime, &values[0], &options)?;
     let (text, template) = (values[1].as_str()?, values[2].as_str()?);
     let (mut result, mut copied, mut from) = (String::new(), 0, 0);
-    while let Some(groups) = pattern.search(evaluator, text, from)? {
+    while let Some(groups) = pattern.search(runtime, text, from)? {
         let found = groups.get(0)?;
         if keeps {
-            evaluator.append(&mut result, &piece(text, copied..found.start())?)?;
+            runtime.append(&mut result, &piece(text, copied..found.start())?)?;
         }
-        fill(evaluator, &mut result, template, text, &groups)?;
+        fill(runtime, &mut result, template, text, &groups)?;
         copied = found.end();
         if !repeats || copied == text.len() {
             break;
@@ -153,21 +156,21 @@ pub fn substitute(evaluator: &mut Evaluator, values: &[Value], implied: &str) ->
         from = if copied > found.start() { copied } else { text.ceil_char_boundary(copied + 1) };
     }
     if keeps {
-        evaluator.append(&mut result, &piece(text, copied..text.len())?)?;
+        runtime.append(&mut result, &piece(text, copied..text.len())?)?;
     }
     Some(result.as_str().into())
 }
 
 /// Appends `template`, with the groups in place of `\0` to `\9`.
 fn fill(
-    evaluator: &mut Evaluator,
+    runtime: &mut Runtime,
     result: &mut String,
     template: &str,
     text: &str,
     groups: &Captures<'_, [u8]>,
 ) -> Option<()> {
     let mut parts = template.split('\\');
-    evaluator.append(result, parts.next()?)?;
+    runtime.append(result, parts.next()?)?;
     for part in parts {
         let (head, tail) = match part.chars().next().and_then(|c| c.to_digit(10)) {
             Some(number) => {
@@ -176,8 +179,8 @@ fn fill(
             }
             None => ("\\".into(), part),
         };
-        evaluator.append(result, &head)?;
-        evaluator.append(result, tail)?;
+        runtime.append(result, &head)?;
+        runtime.append(result, tail)?;
     }
     Some(())
 }

@@ -1,23 +1,27 @@
+//! The functions on strings, versions and times.
+
 use std::cmp::Ordering;
 
 use jiff::Timestamp;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::{Offset, TimeZone};
 
-use super::{Evaluator, Value, numbers};
+use super::numbers;
+use crate::htcondor::classad::Value;
+use crate::htcondor::classad::runtime::Runtime;
 
-pub fn concatenate(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
+pub fn concatenate(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
     let mut text = String::new();
     for value in values {
         match value.to_text() {
-            Some(piece) => evaluator.append(&mut text, &piece)?,
+            Some(piece) => runtime.append(&mut text, &piece)?,
             None => return Some(value.clone()),
         }
     }
     Some(text.as_str().into())
 }
 
-pub fn join(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
+pub fn join(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
     let (separator, items) = match values {
         [Value::List(members)] => (&Value::Undefined, &members[..]),
         [separator, Value::List(members)] => (separator, &members[..]),
@@ -28,9 +32,9 @@ pub fn join(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
     let (mut text, mut any) = (String::new(), false);
     for item in items.iter().filter(|item| **item != Value::Undefined) {
         if std::mem::replace(&mut any, true) {
-            evaluator.append(&mut text, &separator)?;
+            runtime.append(&mut text, &separator)?;
         }
-        evaluator.append(&mut text, &item.to_text()?)?;
+        runtime.append(&mut text, &item.to_text()?)?;
     }
     Some((any || items.is_empty()).then_some(text.as_str()).into())
 }
@@ -93,18 +97,18 @@ pub fn interval(value: &Value) -> Option<Value> {
     Some(text.as_str().into())
 }
 
-pub fn format_time(evaluator: &mut Evaluator, values: &[Value]) -> Option<Value> {
+pub fn format_time(runtime: &mut Runtime, values: &[Value]) -> Option<Value> {
     let second = match values.first() {
         Some(value) => numbers::whole(value, f64::trunc)?.integer()?,
-        None => evaluator.context.now,
+        None => runtime.now,
     };
     let format = values.get(1).map_or(Some("%c"), Value::as_str)?;
-    evaluator.spend(16 + 4 * format.len())?;
-    let zone = TimeZone::fixed(Offset::from_seconds(evaluator.context.utc_offset).ok()?);
+    runtime.spend(16 + 4 * format.len())?;
+    let zone = TimeZone::fixed(Offset::from_seconds(runtime.utc_offset).ok()?);
     let time =
         BrokenDownTime::from(&jiff::ZonedDateTime::new(Timestamp::from_second(second).ok()?, zone));
     let config = Config::new().custom(PosixCustom::new());
     let mut text = String::new();
-    evaluator.append(&mut text, &time.to_string_with_config(&config, format).ok()?)?;
+    runtime.append(&mut text, &time.to_string_with_config(&config, format).ok()?)?;
     Some(text.as_str().into())
 }

@@ -1,0 +1,75 @@
+//! The paths that a submit file names, and whether the submitting user can use them.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use crate::error::Context;
+use crate::htcondor::config::{Diagnostic, Place};
+
+/// What a job does with a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum PathUse {
+    Enter,
+    Run,
+    Read,
+    Write,
+}
+
+#[derive(Debug)]
+pub struct RequiredPath {
+    pub path: PathBuf,
+    pub usage: PathUse,
+    /// The command that names the path.
+    pub command: &'static str,
+    pub place: Option<Place>,
+}
+
+/// Refuses the first path that is unfit for its use, or else gives the warnings.
+pub fn check_paths<'a>(
+    paths: impl Iterator<Item = &'a RequiredPath>,
+) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let mut seen = HashSet::new();
+    let new = paths.filter(|required| seen.insert((&required.path, required.usage)));
+    new.filter_map(|required| check(required).transpose()).collect()
+}
+
+/// A program that only lacks the permission to run gives a warning, as HTCondor accepts it too.
+fn check(required: &RequiredPath) -> Result<Option<Diagnostic>, Diagnostic> {
+    let (path, shown) = (required.path.as_path(), required.path.display());
+    let about = |why: String| {
+        Diagnostic::new(required.place.clone(), format!("{}: {why}", required.command))
+    };
+    let allowed = |path: &Path, verb: &str, flags| {
+        access(path, flags)
+            .context(|| format!("{}: cannot {verb} {}", required.command, path.display()))
+            .map_err(|error| Diagnostic::caused_by(required.place.clone(), error))
+    };
+    let parent = path.parent().unwrap_or(path);
+    match required.usage {
+        PathUse::Enter if path.exists() && !path.is_dir() => {
+            return Err(about(format!("{shown} is not a directory")));
+        }
+        PathUse::Enter => allowed(path, "enter", AccessFlags::X_OK)?,
+        _ if path.is_dir() => return Err(about(format!("{shown} is a directory; name a file"))),
+        PathUse::Run => {
+            allowed(path, "find", AccessFlags::F_OK).map_err(|mut error| {
+                error.message += "; the path counts from this directory, and PATH is not searched";
+                error
+            })?;
+            let warning = || about(format!("{shown} will not start until you make it executable"));
+            return Ok(access(path, AccessFlags::X_OK).is_err().then(warning));
+        }
+        PathUse::Read => allowed(path, "read", AccessFlags::R_OK)?,
+        PathUse::Write if path.exists() => allowed(path, "write", AccessFlags::W_OK)?,
+        PathUse::Write if !parent.is_dir() => {
+            return Err(about(format!(
+                "there is no directory {}; create it first",
+                parent.display()
+            )));
+        }
+        PathUse::Write => allowed(parent, "write in", AccessFlags::W_OK | AccessFlags::X_OK)?,
+    }
+    Ok(None)
+}

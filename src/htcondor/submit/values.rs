@@ -1,0 +1,149 @@
+//! The values of a submit file's commands, for one job.
+
+use std::collections::BTreeMap;
+
+use super::commands::{self, Spellings};
+use crate::error::Error;
+use crate::htcondor::classad::{Expr, SyntaxError};
+use crate::htcondor::config::{
+    Budget, Definition, Diagnostic, Expander, Macros, Place, Text, closest, quoted,
+};
+use crate::job::Invalid;
+
+/// A command's value, expanded and not empty.
+pub struct CommandValue {
+    name: String,
+    text: Text,
+}
+
+impl CommandValue {
+    pub fn as_str(&self) -> &str {
+        self.text.as_str()
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        self.text.place_at(0)
+    }
+
+    pub fn error(&self, why: impl std::fmt::Display) -> Diagnostic {
+        self.text.error_at(0, format!("{}: {why}", self.name))
+    }
+
+    /// As [`Self::error`], for an error that has a kind already.
+    pub fn failure(&self, cause: impl Into<Error>) -> Diagnostic {
+        let mut diagnostic = Diagnostic::caused_by(self.place(), cause);
+        diagnostic.message.insert_str(0, &format!("{}: ", self.name));
+        diagnostic
+    }
+
+    pub fn expression(&self) -> Result<Expr, Diagnostic> {
+        self.as_str().parse().map_err(|error: SyntaxError| {
+            let why =
+                format!("{}: {} is not an expression: {error}", self.name, quoted(self.as_str()));
+            self.text.error_at(error.span.start.min(self.as_str().len() - 1), why)
+        })
+    }
+
+    pub fn truth(&self) -> Option<bool> {
+        match self.as_str().to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "1" => Some(true),
+            "false" | "f" | "no" | "0" => Some(false),
+            _ => None,
+        }
+    }
+}
+
+/// The warnings from making jobs. Each is kept once, however many jobs it concerns.
+#[derive(Default)]
+pub struct JobWarnings {
+    by_subject: BTreeMap<String, Diagnostic>,
+    ignored: BTreeMap<&'static str, Option<Place>>,
+}
+
+impl JobWarnings {
+    fn warn(&mut self, subject: &str, warning: impl FnOnce() -> Diagnostic) {
+        self.by_subject.entry(subject.to_ascii_lowercase()).or_insert_with(warning);
+    }
+
+    pub fn into_diagnostics(self) -> impl Iterator<Item = Diagnostic> {
+        let names: Vec<&str> = self.ignored.keys().copied().collect();
+        let first = self.ignored.into_values().flatten().min_by_key(Place::line);
+        let why = format!("jobpen ignores {}, which HTCondor would act on", names.join(", "));
+        self.by_subject
+            .into_values()
+            .chain((!names.is_empty()).then(|| Diagnostic::new(first, why)))
+    }
+}
+
+/// Looks commands up among the macros that are in force for one job.
+pub struct CommandValues<'a> {
+    macros: &'a Macros,
+    budget: &'a mut Budget,
+    warnings: &'a mut JobWarnings,
+}
+
+impl<'a> CommandValues<'a> {
+    pub fn new(macros: &'a Macros, budget: &'a mut Budget, warnings: &'a mut JobWarnings) -> Self {
+        Self { macros, budget, warnings }
+    }
+
+    /// Warns that `value` has no effect.
+    pub fn warn_unusable(&mut self, value: &CommandValue, why: impl std::fmt::Display) {
+        self.warnings.warn(&value.name, || value.error(format!("is ignored: {why}")));
+    }
+
+    /// Charges text that no macro gave against the limit for the whole file.
+    pub fn spend(&mut self, bytes: usize) -> Result<(), Invalid> {
+        self.budget.spend(bytes)
+    }
+
+    /// The value of the first spelling that has one.
+    pub fn get(&mut self, command: Spellings) -> Result<Option<CommandValue>, Diagnostic> {
+        let macros = self.macros;
+        let defined = command.iter().filter_map(|name| macros.get(name));
+        defined.map(|definition| self.expand(definition)).find_map(Result::transpose).transpose()
+    }
+
+    /// The `+Name` and `MY.Name` lines, each with the bare name.
+    pub fn attributes(&mut self) -> Result<Vec<(String, CommandValue)>, Diagnostic> {
+        let mut attributes = Vec::new();
+        for definition in self.macros.starting_with("MY.") {
+            let name = definition.name.strip_prefix('+').unwrap_or_else(|| &definition.name[3..]);
+            if name.contains('.') || !name.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+                let why = "an attribute's name is a letter, then letters, digits and underscores";
+                return Err(Diagnostic::new(definition.place.clone(), why));
+            }
+            attributes.extend(self.expand(definition)?.map(|value| (name.to_owned(), value)));
+        }
+        Ok(attributes)
+    }
+
+    pub fn warn_of_ignored(&mut self) -> Result<(), Diagnostic> {
+        for (name, definition) in commands::ignored(self.macros) {
+            let value = Expander::new(self.macros, self.budget).definition(definition)?;
+            if commands::matters(name, value.as_str().trim()) {
+                self.warnings.ignored.entry(name).or_insert_with(|| definition.place.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn expand(&mut self, definition: &Definition) -> Result<Option<CommandValue>, Diagnostic> {
+        let expansion = Expander::new(self.macros, self.budget).definition(definition)?;
+        for undefined in &expansion.undefined {
+            self.warnings.warn(&undefined.name, || {
+                let meant = closest(&undefined.name, self.macros.iter().map(|known| &*known.name));
+                let hint = meant.map(|meant| format!("; did you mean $({meant})?"));
+                let why = format!("$({}) is not defined, and gives nothing", undefined.name);
+                Diagnostic::new(undefined.place.clone(), why + &hint.unwrap_or_default())
+            });
+        }
+        if let Some(at) = expansion.as_str().find("$$(") {
+            let why = "jobpen does not fill in $$(...) from the machine; it stays as it is";
+            self.warnings.warn("$$", || expansion.text.error_at(at, why));
+        }
+        let text = expansion.text.part(expansion.as_str().trim());
+        Ok((!text.as_str().is_empty())
+            .then(|| CommandValue { name: definition.name.clone(), text }))
+    }
+}
