@@ -29,9 +29,9 @@ use std::process::ExitCode;
 pub fn main(arguments: &[OsString]) -> u8 {
     linux::sys::signals::ignore_sigpipe();
     if linux::sys::descriptors::fill_closed().is_err() {
-        return cli::OUR_FAILURE;
+        return cli::JOBPEN_FAILED;
     }
     let status = cli::main(arguments);
-    // An `ExitCode` can only be compared.
+    // An `ExitCode` does not give its number, so find the one that it equals.
     (0..=u8::MAX).find(|number| ExitCode::from(*number) == status).unwrap_or(1)
 }

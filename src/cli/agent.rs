@@ -1,4 +1,4 @@
-//! `jobpen agent`.
+//! `jobpen agent`: runs the node agent in the foreground.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,7 +8,7 @@ use crate::agent::{self, Options};
 use crate::error::Result;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AgentArgs {
     /// The configuration, in HTCondor's syntax [env: JOBPEN_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -16,7 +16,7 @@ pub struct Args {
     placement: PlacementOptions,
 }
 
-pub fn run(Args { config, placement }: Args) -> Result<ExitCode> {
+pub fn run(AgentArgs { config, placement }: AgentArgs) -> Result<ExitCode> {
     agent::run(Options {
         config,
         cgroup_parent: placement.parent(),

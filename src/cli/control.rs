@@ -1,12 +1,14 @@
-//! `suspend`, `continue`, `vacate`, `kill`, `signal` and `wait`.
+//! The commands that act on jobs or wait for them: `suspend`, `continue`, `vacate`, `kill`,
+//! `signal` and `wait`.
 
 use std::process::ExitCode;
 
 use nix::unistd::geteuid;
 
+use super::exit_status::JOBPEN_FAILED;
 use super::output::{note, say_json};
 use super::progress::Progress;
-use super::{OUR_FAILURE, why};
+use super::why;
 use crate::client::Jobs;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobAction, JobId, Phase, Record, Signal, Suspender, plain};
@@ -55,7 +57,7 @@ impl Targets {
         records.retain(|record| {
             (caller.is_root() || record.uid == caller.as_raw()) && is_wanted(record)
         });
-        // Stopping a running job first would only make room for a pending one.
+        // Pending jobs go first, or stopping a running job would let one of them start.
         records.sort_by_key(|record| record.phase != Phase::Pending);
         Ok(records
             .iter()
@@ -74,14 +76,14 @@ pub fn act(targets: Targets, action: JobAction) -> Result<ExitCode> {
     };
     let what = |id: JobId| move || format!("cannot {} job {id}", action.verb());
     let ids = targets.resolve(&mut jobs, applies)?;
-    // Every job is told before any is waited for, so that a stuck one delays no other.
-    let told: Vec<Result<Record>> = ids
+    // Act on every job before waiting for any, so that a stuck one delays no other.
+    let replies: Vec<Result<Record>> = ids
         .into_iter()
         .map(|id| id.and_then(|id| jobs.act(id, action).context(what(id))))
         .collect();
     let mut status = ExitCode::SUCCESS;
-    let mut progress = Progress::new(told.iter().flatten().map(|record| record.id));
-    for record in told {
+    let mut progress = Progress::new(replies.iter().flatten().map(|record| record.id));
+    for record in replies {
         match record.and_then(|record| conclude(&mut jobs, &mut progress, record, action)) {
             Ok(record) if targets.json => say_json(&record)?,
             Ok(_) => {}
@@ -94,6 +96,7 @@ pub fn act(targets: Targets, action: JobAction) -> Result<ExitCode> {
     Ok(status)
 }
 
+/// Waits for a killed job to finish, and says what else the user should know of the action.
 fn conclude(
     jobs: &mut Jobs,
     progress: &mut Progress,
@@ -143,11 +146,11 @@ pub fn wait(targets: Targets) -> Result<ExitCode> {
                         .iter()
                         .for_each(|line| note(format!("job {}: {line}", record.id)));
                 }
-                record.exit_status.unwrap_or(OUR_FAILURE)
+                record.exit_status.unwrap_or(JOBPEN_FAILED)
             }
             Err(error) => {
                 note(plain(error));
-                OUR_FAILURE
+                JOBPEN_FAILED
             }
         };
         first_failure = first_failure.or((status != 0).then_some(status));

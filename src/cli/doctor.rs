@@ -20,7 +20,7 @@ use crate::store::spool::Runs;
 use crate::watcher::{self, Watcher};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DoctorArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -30,9 +30,9 @@ pub struct Args {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Status {
+enum CheckStatus {
     Ok,
-    /// Jobs run, with less than every promise.
+    /// Jobs can run, but some feature or guarantee is missing.
     Limited,
     /// No job can run.
     Failed,
@@ -41,28 +41,29 @@ enum Status {
 #[derive(Serialize)]
 struct Check {
     name: String,
-    status: Status,
+    status: CheckStatus,
     detail: String,
     cure: Option<String>,
 }
 
 fn ok(name: &str, detail: impl ToString) -> Check {
-    Check { name: name.into(), status: Status::Ok, detail: detail.to_string(), cure: None }
+    Check { name: name.into(), status: CheckStatus::Ok, detail: detail.to_string(), cure: None }
 }
 
 fn limited(name: &str, detail: impl ToString, cure: impl ToString) -> Check {
-    Check { status: Status::Limited, cure: Some(cure.to_string()), ..ok(name, detail) }
+    Check { status: CheckStatus::Limited, cure: Some(cure.to_string()), ..ok(name, detail) }
 }
 
-/// Our errors give the cause, a semicolon, and the cure.
-fn vital(name: &str, result: Result<String>) -> Check {
+/// A check without which no job can run. An error is shown in two parts: its cause, and the cure
+/// that follows the first semicolon.
+fn required(name: &str, result: Result<String>) -> Check {
     let error = match result {
         Ok(detail) => return ok(name, detail),
         Err(error) => error.to_string(),
     };
     let (cause, cure) =
         error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));
-    Check { status: Status::Failed, cure, ..ok(name, cause) }
+    Check { status: CheckStatus::Failed, cure, ..ok(name, cause) }
 }
 
 /// Does what a job would: makes a cgroup, starts a process in it, freezes it and kills it.
@@ -93,7 +94,7 @@ fn try_cgroup(parent: &Cgroup) -> Result<String> {
 fn placement_checks(placement: &Placement) -> Vec<Check> {
     let mut checks = Vec::new();
     if let Placement::Nested(parent) = placement {
-        checks.push(vital(
+        checks.push(required(
             "cgroups",
             parent.check_thawed().and_then(|()| try_cgroup(parent.cgroup())),
         ));
@@ -101,7 +102,7 @@ fn placement_checks(placement: &Placement) -> Vec<Check> {
     let available = match placement.controllers() {
         Ok(available) => available,
         Err(error) => {
-            return checks.into_iter().chain([vital("controllers", Err(error))]).collect();
+            return checks.into_iter().chain([required("controllers", Err(error))]).collect();
         }
     };
     checks.extend(Controller::ALL.map(|controller| {
@@ -177,15 +178,15 @@ fn checks(options: &PlacementOptions) -> Vec<Check> {
                 "use Linux 5.14 or later",
             ),
         },
-        vital("mount", mount),
+        required("mount", mount),
     ];
     let placement = Placement::choose(options.placement, options.parent(), false);
-    checks.push(vital(
+    checks.push(required(
         "placement",
         placement.as_ref().map(ToString::to_string).map_err(Clone::clone),
     ));
     checks.extend(placement.iter().flat_map(placement_checks));
-    checks.push(vital("spools", Runs::own().map(|runs| runs.dir().display().to_string())));
+    checks.push(required("spools", Runs::own().map(|runs| runs.dir().display().to_string())));
     checks.extend([crash_check(), agent_check()]);
     checks.push(limited(
         "escape",
@@ -199,18 +200,18 @@ fn checks(options: &PlacementOptions) -> Vec<Check> {
     checks
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: DoctorArgs) -> Result<ExitCode> {
     let checks = checks(&args.placement);
-    let can_run = checks.iter().all(|check| check.status != Status::Failed);
+    let can_run = checks.iter().all(|check| check.status != CheckStatus::Failed);
     if args.json {
         say_json(&serde_json::json!({"can_run_jobs": can_run, "checks": checks}))?;
     } else {
         let mut rows = Vec::new();
         for (index, check) in checks.iter().enumerate() {
             let (word, colour) = match check.status {
-                Status::Ok => ("ok", Colour::Green),
-                Status::Limited => ("limited", Colour::Yellow),
-                Status::Failed => ("failed", Colour::Red),
+                CheckStatus::Ok => ("ok", Colour::Green),
+                CheckStatus::Limited => ("limited", Colour::Yellow),
+                CheckStatus::Failed => ("failed", Colour::Red),
             };
             let cell = |text: &str| (plain(text).to_string(), None);
             rows.push(vec![cell(&check.name), (word.into(), Some(colour)), cell(&check.detail)]);

@@ -1,4 +1,4 @@
-//! `jobpen events`.
+//! `jobpen events`: prints the events of one job or of all, and can follow them.
 
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -14,7 +14,7 @@ use crate::job::{Event, JobId, Span, plain};
 use crate::store::spool::Runs;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct EventsArgs {
     /// An id or a name; without one, those of your runs and the agent's newest 1,000
     job: Option<String>,
     /// Go on as events happen, until the job has finished
@@ -25,12 +25,12 @@ pub struct Args {
     json: bool,
 }
 
-/// How often to look for an agent that starts after us. It tells what we missed meanwhile.
-const LOOK_FOR_AGENT: Span = Span::from_secs(1);
+/// How often to look for an agent when none is running. It sends its earlier events too.
+const AGENT_POLL_INTERVAL: Span = Span::from_secs(1);
 
-type News = Sender<Result<Vec<Event>>>;
+type EventSender = Sender<Result<Vec<Event>>>;
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: EventsArgs) -> Result<ExitCode> {
     let print = |event: &Event| match args.json {
         true => say_json(event),
         false => {
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()>) -> Result<()> {
-    // Watch first, so that nothing falls between what has happened and what follows.
+    // Start watching before reading the past, so that no event falls between the two.
     let watch = follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs))));
     let watch = match watch.transpose() {
         // In another user's runtime directory, the caller can have no runs to follow.
@@ -70,20 +70,20 @@ fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()
     }
     past.sort_by_key(|event| (event.time, event.job, event.seq));
 
-    let (news, arrivals) = mpsc::channel();
+    let (sender, receiver) = mpsc::channel();
     if let Some((inotify, runs)) = watch {
-        let news = news.clone();
+        let sender = sender.clone();
         std::thread::spawn(move || {
-            news.send(follow_runs(&inotify, &runs, &news).map(|()| Vec::new()))
+            sender.send(follow_runs(&inotify, &runs, &sender).map(|()| Vec::new()))
         });
     }
     if follow {
-        std::thread::spawn(move || news.send(follow_agent(jobs, &news).map(|()| Vec::new())));
+        std::thread::spawn(move || sender.send(follow_agent(jobs, &sender).map(|()| Vec::new())));
     } else {
-        drop(news);
+        drop(sender);
     }
     let mut seen: HashMap<JobId, u64> = HashMap::new();
-    for events in [Ok(past)].into_iter().chain(arrivals) {
+    for events in [Ok(past)].into_iter().chain(receiver) {
         for event in events? {
             if seen.get(&event.job).is_none_or(|seq| event.seq > *seq) {
                 seen.insert(event.job, event.seq);
@@ -101,13 +101,13 @@ fn watch(runs: &Runs) -> Result<Inotify> {
     inotify.context(|| "cannot watch for jobs of `jobpen run`")
 }
 
-fn follow_runs(inotify: &Inotify, runs: &Runs, news: &News) -> Result<()> {
+fn follow_runs(inotify: &Inotify, runs: &Runs, sender: &EventSender) -> Result<()> {
     loop {
         for change in inotify.read_events().context(|| "cannot watch for jobs of `jobpen run`")? {
             let name = change.name.unwrap_or_default();
             let id = name.to_str().and_then(|name| name.strip_suffix(".spool")?.parse().ok());
             if let Some(replay) = id.map(|id| runs.spool(id).replay()).transpose()?.flatten()
-                && news.send(Ok(replay.events)).is_err()
+                && sender.send(Ok(replay.events)).is_err()
             {
                 return Ok(());
             }
@@ -115,20 +115,20 @@ fn follow_runs(inotify: &Inotify, runs: &Runs, news: &News) -> Result<()> {
     }
 }
 
-fn follow_agent(mut jobs: Jobs, news: &News) -> Result<()> {
+fn follow_agent(mut jobs: Jobs, sender: &EventSender) -> Result<()> {
     let ask = |jobs: &mut Jobs| {
         let all = api::Events { job: None, follow: Some(true) };
         jobs.agent().map(|agent| agent.send("Events", all, true)).transpose()
     };
     while jobs.agent().is_none() {
-        std::thread::sleep(LOOK_FOR_AGENT.duration());
+        std::thread::sleep(AGENT_POLL_INTERVAL.duration());
         jobs.look_for_agent()?;
         ask(&mut jobs)?;
     }
     while let Some(agent) = jobs.agent() {
         match agent.next::<Vec<Event>>() {
             Ok((events, _)) => {
-                if news.send(Ok(events)).is_err() {
+                if sender.send(Ok(events)).is_err() {
                     break;
                 }
             }

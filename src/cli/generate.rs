@@ -11,12 +11,12 @@ use crate::error::{Context, Result};
 use crate::job::plain;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct GenerateArgs {
     /// Gets man/ and completions/
     directory: PathBuf,
 }
 
-pub fn run(args: Args, command: Command) -> Result<ExitCode> {
+pub fn run(args: GenerateArgs, command: Command) -> Result<ExitCode> {
     write_all(&args.directory, command)
         .context(|| format!("cannot write to {}", plain(args.directory.display())))?;
     Ok(ExitCode::SUCCESS)
@@ -33,7 +33,7 @@ fn write_all(directory: &Path, command: Command) -> std::io::Result<()> {
     clap_mangen::generate_to(command, man)
 }
 
-/// clap's completions would offer them.
+/// `clap_complete` would offer hidden commands too.
 fn without_hidden_commands(command: &Command) -> Command {
     Command::new("jobpen")
         .version(env!("CARGO_PKG_VERSION"))

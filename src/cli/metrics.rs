@@ -10,17 +10,16 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::output::say;
-use super::snapshot::{Observed, Snapshot};
+use super::output::{note, say};
+use super::snapshot::{JobSnapshot, Snapshot};
 use crate::agent::api::Node;
-use crate::cli::output::note;
 use crate::client::Jobs;
 use crate::error::{Context, Result};
 use crate::job::{Outcome, Phase, Record, Size, Span, plain};
 use crate::linux::clock;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct MetricsArgs {
     /// Replace this file in one step, as node_exporter's textfile collector needs
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -29,7 +28,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: MetricsArgs) -> Result<ExitCode> {
     let snapshot = Snapshot::take(&mut Jobs::open(note)?)?;
     let mut metrics = Metrics::default();
     metrics.add_node(snapshot.node.as_ref());
@@ -55,7 +54,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
-    // The collector reads only *.prom.
+    // node_exporter reads only *.prom, so it never sees this file half written.
     let draft = path.with_file_name(format!(".jobpen-{}-{}", std::process::id(), clock::now().0));
     let mut file = File::create_new(&draft)?;
     let replaced = permissions
@@ -104,7 +103,7 @@ fn sample(label: &'static str, text: impl ToString, value: f64) -> Sample {
     Sample { labels: [(label, text.to_string())].into(), value }
 }
 
-fn bare(value: Option<f64>) -> Option<Sample> {
+fn unlabelled(value: Option<f64>) -> Option<Sample> {
     value.map(|value| Sample { labels: Labels::new(), value })
 }
 
@@ -120,10 +119,10 @@ fn epoch_seconds(time: Option<Timestamp>) -> Option<f64> {
     time.map(|time| time.as_millisecond() as f64 / 1e3)
 }
 
-/// A name, its help, and how to read it.
-type Reading<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+/// A metric's name, its help, and how to read it from a `T`.
+type MetricDefinition<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_NODE: [Reading<Node>; 6] = [
+const NODE_METRICS: [MetricDefinition<Node>; 6] = [
     ("draining", "Whether the node is being drained.", |node| flag(node.draining)),
     ("shutting_down", "Whether the agent is shutting down.", |node| flag(node.shutting_down)),
     ("cpus", "CPUs that the agent has for jobs.", |node| Some(node.cpus)),
@@ -134,7 +133,7 @@ const OF_NODE: [Reading<Node>; 6] = [
     }),
 ];
 
-const OF_JOB: [Reading<Record>; 13] = [
+const JOB_METRICS: [MetricDefinition<Record>; 13] = [
     ("suspended", "Whether anyone holds the job.", |job| flag(!job.suspended_by.is_empty())),
     ("stuck", "Whether the job has outlasted a kill.", |job| flag(job.stuck)),
     ("start_time_seconds", "When the job started.", |job| epoch_seconds(job.started_at)),
@@ -181,13 +180,13 @@ impl Metrics {
 
     fn add_node(&mut self, node: Option<&Node>) {
         use Outcome::*;
-        self.add("agent_up", "Whether an agent answered.", bare(flag(node.is_some())));
+        self.add("agent_up", "Whether an agent answered.", unlabelled(flag(node.is_some())));
         let Some(node) = node else { return };
         self.add("agent_info", "The agent's release.", [sample("version", &node.version, 1.0)]);
-        for (name, help, read) in OF_NODE {
-            self.add(&format!("node_{name}"), help, bare(read(node)));
+        for (name, help, read) in NODE_METRICS {
+            self.add(&format!("node_{name}"), help, unlabelled(read(node)));
         }
-        // A counter that first appears at 1 shows no increase.
+        // Every outcome starts at 0, as Prometheus sees no increase in a counter that appears at 1.
         let outcomes = [Exited, Signaled, Vacated, Killed, TimedOut, OutOfMemory, NotStarted, Lost];
         let mut finished = BTreeMap::from(outcomes.map(|outcome| (outcome, 0)));
         finished.extend(&node.finished);
@@ -207,16 +206,16 @@ impl Metrics {
             .map(|phase| sample("phase", phase, count(&|job| job.phase == phase)));
         self.add("jobs", "Jobs in each phase.", phases);
         let suspended = count(&|job| !job.suspended_by.is_empty());
-        self.add("jobs_suspended", "Jobs that someone holds.", bare(Some(suspended)));
+        self.add("jobs_suspended", "Jobs that someone holds.", unlabelled(Some(suspended)));
         let stuck = count(&|job| job.stuck);
-        self.add("jobs_stuck", "Jobs that have outlasted a kill.", bare(Some(stuck)));
+        self.add("jobs_stuck", "Jobs that have outlasted a kill.", unlabelled(Some(stuck)));
     }
 
-    fn add_jobs(&mut self, jobs: &[Observed]) {
-        // A long queue would make many series that say nothing.
+    fn add_jobs(&mut self, jobs: &[JobSnapshot]) {
+        // Pending jobs get no series: a long queue would make many, all empty.
         let started = || jobs.iter().filter(|job| job.record.phase != Phase::Pending);
         // Prometheus sets `job` itself, and two users' `run` jobs may share an id.
-        let of = |job: &Observed, mut sample: Sample| {
+        let of = |job: &JobSnapshot, mut sample: Sample| {
             let Record { id, owner, .. } = &job.record;
             sample.labels.extend([("job_id", id.to_string()), ("owner", owner.clone())]);
             sample
@@ -227,8 +226,8 @@ impl Metrics {
             of(job, info)
         });
         self.add("job_info", "The job's name and phase.", info);
-        for (name, help, read) in OF_JOB {
-            let samples = started().filter_map(|job| Some(of(job, bare(read(&job.record))?)));
+        for (name, help, read) in JOB_METRICS {
+            let samples = started().filter_map(|job| Some(of(job, unlabelled(read(&job.record))?)));
             self.add(&format!("job_{name}"), help, samples);
         }
         let pressures = started().flat_map(|job| {

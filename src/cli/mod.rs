@@ -1,10 +1,12 @@
-//! Arguments in, text out.
+//! The command line: parses the arguments, calls the layers beneath, and prints the results.
 
 mod agent;
 mod control;
 mod doctor;
 mod events;
+mod exit_status;
 mod generate;
+mod job_state;
 mod metrics;
 mod node;
 mod options;
@@ -14,6 +16,7 @@ mod progress;
 mod run;
 mod show;
 mod snapshot;
+mod status_line;
 mod submit;
 mod submit_file;
 mod top;
@@ -24,6 +27,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+pub use self::exit_status::JOBPEN_FAILED;
+use self::exit_status::USAGE_ERROR;
 #[cfg(fuzzing)]
 pub use self::why::{Why, notes};
 use crate::error::Result;
@@ -31,28 +36,25 @@ use crate::job::{JobAction, plain};
 use crate::keeper::fork_server;
 use crate::watcher;
 
-/// How `run` and `wait` fail, as every lower status may be a job's own.
-pub const OUR_FAILURE: u8 = 125;
-
 #[derive(Parser)]
 #[command(name = "jobpen", version, about, args_override_self = true)]
-enum Command {
+enum JobpenCommand {
     /// Run a command in a cgroup of its own, and leave nothing of it behind
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Queue a job with the agent, and print its id
-    Submit(submit::Args),
+    Submit(submit::SubmitArgs),
     /// List jobs
     List(show::ListArgs),
     /// Show a job's record and its processes
-    Show(show::OneJob),
+    Show(show::JobArgs),
     /// Say what happened to a job, and what to do next
-    Why(show::OneJob),
+    Why(show::JobArgs),
     /// Wait for jobs, and exit as the first that failed
     Wait(control::Targets),
     /// Print what has happened to jobs, with the reasons
-    Events(events::Args),
+    Events(events::EventsArgs),
     /// Watch jobs on a live screen, and act on them
-    Top(top::Args),
+    Top(top::TopArgs),
     /// Freeze every process of a job
     Suspend(control::SuspendArgs),
     /// Lift your suspension of a job
@@ -64,25 +66,25 @@ enum Command {
     /// Send a signal to a job
     Signal(control::SignalArgs),
     /// Run the node agent, which queues jobs and applies policy
-    Agent(agent::Args),
+    Agent(agent::AgentArgs),
     /// Watch for crashes on behalf of every `jobpen run` on this node, as root
     Watcher,
     /// Stop admitting jobs, then retire and vacate those that run
     Drain(node::DrainArgs),
     /// Show the node, or set its attributes
-    Node(node::Args),
+    Node(node::NodeArgs),
     /// Print the node and its jobs for Prometheus
-    Metrics(metrics::Args),
+    Metrics(metrics::MetricsArgs),
     /// Evaluate, show, check or simulate a policy
     Policy(policy::Args),
     /// Say what this machine can promise, and how to cure what it cannot
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Write the manual pages and shell completions
     #[command(hide = true)]
-    Generate(generate::Args),
+    Generate(generate::GenerateArgs),
 }
 
-impl Command {
+impl JobpenCommand {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(args),
@@ -113,20 +115,21 @@ impl Command {
 }
 
 /// Runs the `jobpen` program.
-pub fn main(words: &[OsString]) -> ExitCode {
-    if words == [fork_server::ARGV0] {
-        // Its standard error leads nowhere. The agent notices, and starts another.
+pub fn main(arguments: &[OsString]) -> ExitCode {
+    if arguments == [fork_server::ARGV0] {
+        // The fork server has no standard error to report on. The agent sees it exit, and starts
+        // another.
         return fork_server::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let name = words.get(1).and_then(|word| word.to_str());
-    let (failure, wrong_call) = match name {
-        Some("run" | "wait") => (OUR_FAILURE, OUR_FAILURE),
-        _ => (1, 2),
+    let name = arguments.get(1).and_then(|argument| argument.to_str());
+    let (failure, usage_error) = match name {
+        Some("run" | "wait") => (JOBPEN_FAILED, JOBPEN_FAILED),
+        _ => (1, USAGE_ERROR),
     };
-    match Command::try_parse_from(words).map(Command::execute) {
+    match JobpenCommand::try_parse_from(arguments).map(JobpenCommand::execute) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) => {
-            // A diagnostic has several lines.
+            // Escape each line by itself, to keep the line breaks of a diagnostic.
             let lines: Vec<String> =
                 error.to_string().lines().map(|line| plain(line).to_string()).collect();
             output::note(lines.join("\n"));
@@ -134,7 +137,7 @@ pub fn main(words: &[OsString]) -> ExitCode {
         }
         Err(usage) => match usage.print() {
             Ok(()) if !usage.use_stderr() => ExitCode::SUCCESS,
-            _ => wrong_call.into(),
+            _ => usage_error.into(),
         },
     }
 }

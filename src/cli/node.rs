@@ -1,26 +1,26 @@
-//! `jobpen node` and `jobpen drain`.
+//! The commands about the agent's node as a whole: `node` and `drain`.
 
 use std::process::ExitCode;
 
 use super::options::assignment;
 use super::output::{self, note, say, say_json};
-use super::progress;
+use super::{progress, status_line};
 use crate::agent::api::{self, Node};
 use crate::client::{Client, Jobs};
 use crate::error::Result;
 use crate::job::{Phase, plain};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct NodeArgs {
     #[command(subcommand)]
-    change: Option<Change>,
+    change: Option<AttributeChange>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Change {
+enum AttributeChange {
     /// Add machine attributes, or override sensed ones
     Set {
         #[arg(value_name = "NAME=EXPR", required = true, value_parser = assignment)]
@@ -49,13 +49,13 @@ pub struct DrainArgs {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: NodeArgs) -> Result<ExitCode> {
     let mut agent = Client::require()?;
     let change = args.change.map(|change| match change {
-        Change::Set { assignments } => {
+        AttributeChange::Set { assignments } => {
             api::SetAttributes { set: Some(assignments.into_iter().collect()), unset: None }
         }
-        Change::Unset { names } => api::SetAttributes { set: None, unset: Some(names) },
+        AttributeChange::Unset { names } => api::SetAttributes { set: None, unset: Some(names) },
     });
     let node: Node = match &change {
         Some(change) => agent.call("SetAttributes", change)?,
@@ -115,7 +115,7 @@ pub fn drain(args: DrainArgs) -> Result<ExitCode> {
             .map(|(_, count)| count)
             .sum()
     };
-    if args.wait || (!args.cancel && !args.no_wait && progress::is_attended()) {
+    if args.wait || (!args.cancel && !args.no_wait && status_line::is_interactive()) {
         node = progress::follow_drain(&mut Jobs::open(note)?)?;
     }
     if args.json {

@@ -1,130 +1,132 @@
 //! The options that `run`, `submit` and `agent` share.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::job::{
-    CpuList, Cpus, Invalid, JobName, JobSpec, Ladder, Limits, OnMainExit, OnMemoryHigh, OsText,
-    SignalTo, Size, Span, StopSignal, plain,
+    CpuList, Cpus, Invalid, JobName, JobSpec, Ladder, OnMainExit, OnMemoryHigh, OsText, SignalTo,
+    Size, Span, StopSignal, plain,
 };
 use crate::linux::dirs;
 use crate::linux::placement::Choice;
 use crate::policy;
 
-const STOPPING: &str = "Stopping";
-const LIMITS: &str = "Limits";
-const AGENT: &str = "Admission and policy";
+// The headings of `--help`.
+const GENERAL: Option<&str> = None;
+pub const STOPPING: Option<&str> = Some("Stopping");
+const LIMITS: Option<&str> = Some("Limits");
+const AGENT: Option<&str> = Some("Admission and policy");
 
-#[derive(clap::Args)]
-pub struct JobOptions {
-    /// A name that job commands take in place of the id
-    #[arg(long)]
-    name: Option<JobName>,
-    /// Run as this user (for root)
-    #[arg(long)]
-    user: Option<String>,
-    /// Give the job a TMPDIR of its own, removed with it
-    #[arg(long)]
-    private_tmp: bool,
-    /// Fail the job if any of its processes crashes
-    #[arg(long)]
-    fail_on_crash: bool,
+/// Declares `JobOptions`. An entry names both a long option and the field of [`JobSpec`] that it
+/// sets: `cpu_time` is `--cpu-time` and `spec.cpu_time`, and `swap in limits` is `--swap` and
+/// `spec.limits.swap`.
+macro_rules! job_options {
+    ($($heading:ident { $($(#[$meta:meta])* $field:ident $(in $part:ident)?: $type:ty,)+ })+) => {
+        #[derive(clap::Args)]
+        pub struct JobOptions {
+            $($(
+                $(#[$meta])*
+                #[arg(long, help_heading = $heading)]
+                $field: $type,
+            )+)+
+            /// A job attribute for policy
+            #[arg(long, value_name = "NAME=EXPR", help_heading = AGENT, value_parser = assignment)]
+            attr: Vec<(String, String)>,
+        }
 
-    /// The signal that asks the job to stop [default: TERM]
-    #[arg(long, value_name = "SIG", help_heading = STOPPING, allow_negative_numbers = true)]
-    signal: Option<StopSignal>,
-    /// How long the job has after that signal [default: 30s]
-    #[arg(long, value_name = "TIME", help_heading = STOPPING, allow_hyphen_values = true)]
-    grace: Option<Span>,
-    /// Several signals, each with its time: USR1:60s,TERM:30s
-    #[arg(long, value_name = "STEPS", help_heading = STOPPING)]
-    ladder: Option<Ladder>,
-    /// Which processes get those signals
-    #[arg(long, value_name = "WHO", value_enum, default_value_t, help_heading = STOPPING)]
-    signal_to: SignalTo,
-    /// What becomes of processes that outlive the main one
-    #[arg(long, value_name = "WHAT", value_enum, default_value_t, help_heading = STOPPING)]
-    on_main_exit: OnMainExit,
+        impl JobOptions {
+            pub fn spec(self, command: Vec<OsString>) -> Result<JobSpec, Invalid> {
+                let mut spec = JobSpec {
+                    command: command.into_iter().map(OsText::from).collect(),
+                    attrs: self.attr.into_iter().collect(),
+                    ..JobSpec::default()
+                };
+                $($(spec$(.$part)?.$field = self.$field;)+)+
+                spec.check().map(|()| spec)
+            }
+        }
+    };
+}
 
-    /// Vacate the job after this much running time
-    #[arg(long, value_name = "TIME", help_heading = LIMITS, allow_hyphen_values = true)]
-    time_limit: Option<Span>,
-    /// Vacate the job after this much CPU time, of all its processes together
-    #[arg(long, value_name = "TIME", help_heading = LIMITS, allow_hyphen_values = true)]
-    cpu_time: Option<Span>,
-    /// The most memory, such as 512M or 2G; past it the job is killed
-    #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
-    memory: Option<Size>,
-    /// The memory past which the job is slowed down
-    #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
-    memory_high: Option<Size>,
-    /// What crossing --memory-high does
-    #[arg(long, value_name = "WHAT", value_enum, default_value_t, help_heading = LIMITS)]
-    on_memory_high: OnMemoryHigh,
-    /// The most swap
-    #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
-    swap: Option<Size>,
-    /// The most CPU, in processors, such as 2 or 0.5
-    #[arg(long, value_name = "N", help_heading = LIMITS)]
-    cpus: Option<Cpus>,
-    /// The share of a busy machine, from 1 to 10000; others have 100
-    #[arg(long, value_name = "N", help_heading = LIMITS)]
-    cpu_weight: Option<u32>,
-    /// The processors to run on, such as 0-3,8
-    #[arg(long, value_name = "LIST", help_heading = LIMITS)]
-    cpuset: Option<CpuList>,
-    /// The most processes and threads
-    #[arg(long, value_name = "N", help_heading = LIMITS)]
-    pids: Option<u32>,
-
-    /// CPUs for the agent to set aside; also the job's weight [default: 1]
-    #[arg(long, value_name = "N", help_heading = AGENT)]
-    request_cpus: Option<Cpus>,
-    /// Memory for the agent to set aside; also the job's limit [default: --memory]
-    #[arg(long, value_name = "SIZE", help_heading = AGENT)]
-    request_memory: Option<Size>,
-    /// Have the agent queue the job again after policy, preemption or shutdown stops it
-    #[arg(long, help_heading = AGENT)]
-    requeue: bool,
-    /// A job attribute for policy
-    #[arg(long, value_name = "NAME=EXPR", help_heading = AGENT, value_parser = assignment)]
-    attr: Vec<(String, String)>,
+job_options! {
+    GENERAL {
+        /// A name that job commands take in place of the id
+        name: Option<JobName>,
+        /// Run as this user (for root)
+        user: Option<String>,
+        /// Give the job a TMPDIR of its own, removed with it
+        private_tmp: bool,
+        /// Fail the job if any of its processes crashes
+        fail_on_crash: bool,
+    }
+    STOPPING {
+        /// The signal that asks the job to stop [default: TERM]
+        #[arg(value_name = "SIG", allow_negative_numbers = true)]
+        signal: Option<StopSignal>,
+        /// How long the job has after that signal [default: 30s]
+        #[arg(value_name = "TIME", allow_hyphen_values = true)]
+        grace: Option<Span>,
+        /// Several signals, each with its time: USR1:60s,TERM:30s
+        #[arg(value_name = "STEPS")]
+        ladder: Option<Ladder>,
+        /// Which processes get those signals
+        #[arg(value_name = "WHO", value_enum, default_value_t)]
+        signal_to: SignalTo,
+        /// What becomes of processes that outlive the main one
+        #[arg(value_name = "WHAT", value_enum, default_value_t)]
+        on_main_exit: OnMainExit,
+    }
+    LIMITS {
+        /// Vacate the job after this much running time
+        #[arg(value_name = "TIME", allow_hyphen_values = true)]
+        time_limit: Option<Span>,
+        /// Vacate the job after this much CPU time, of all its processes together
+        #[arg(value_name = "TIME", allow_hyphen_values = true)]
+        cpu_time: Option<Span>,
+        /// The most memory, such as 512M or 2G; past it the job is killed
+        #[arg(value_name = "SIZE")]
+        memory in limits: Option<Size>,
+        /// The memory past which the job is slowed down
+        #[arg(value_name = "SIZE")]
+        memory_high in limits: Option<Size>,
+        /// What crossing --memory-high does
+        #[arg(value_name = "WHAT", value_enum, default_value_t)]
+        on_memory_high: OnMemoryHigh,
+        /// The most swap
+        #[arg(value_name = "SIZE")]
+        swap in limits: Option<Size>,
+        /// The most CPU, in processors, such as 2 or 0.5
+        #[arg(value_name = "N")]
+        cpus in limits: Option<Cpus>,
+        /// The share of a busy machine, from 1 to 10000; others have 100
+        #[arg(value_name = "N")]
+        cpu_weight in limits: Option<u32>,
+        /// The processors to run on, such as 0-3,8
+        #[arg(value_name = "LIST")]
+        cpuset in limits: Option<CpuList>,
+        /// The most processes and threads
+        #[arg(value_name = "N")]
+        pids in limits: Option<u32>,
+    }
+    AGENT {
+        /// CPUs for the agent to set aside; also the job's weight [default: 1]
+        #[arg(value_name = "N")]
+        request_cpus: Option<Cpus>,
+        /// Memory for the agent to set aside; also the job's limit [default: --memory]
+        #[arg(value_name = "SIZE")]
+        request_memory: Option<Size>,
+        /// Have the agent queue the job again after policy, preemption or shutdown stops it
+        requeue: bool,
+    }
 }
 
 /// Splits `NAME=EXPR`, and checks the expression.
-pub fn assignment(text: &str) -> Result<(String, String), String> {
+pub fn assignment(text: &str) -> Result<(String, String), Invalid> {
     let Some((name, expression)) = text.split_once('=') else {
-        return Err(format!("'{}' is not NAME=EXPR, such as Urgent=true", plain(text)));
+        return Err(Invalid(format!("'{}' is not NAME=EXPR, such as Urgent=true", plain(text))));
     };
-    policy::parse_attribute(name, expression).map_err(|invalid| invalid.0)?;
+    policy::parse_attribute(name, expression)?;
     Ok((name.trim().to_owned(), expression.to_owned()))
-}
-
-impl JobOptions {
-    pub fn spec(self, command: Vec<std::ffi::OsString>) -> Result<JobSpec, Invalid> {
-        let Self { memory, memory_high, swap, cpus, cpu_weight, cpuset, pids, .. } = self;
-        let spec = JobSpec {
-            command: command.into_iter().map(OsText::from).collect(),
-            name: self.name,
-            signal: self.signal,
-            grace: self.grace,
-            ladder: self.ladder,
-            signal_to: self.signal_to,
-            on_main_exit: self.on_main_exit,
-            time_limit: self.time_limit,
-            cpu_time: self.cpu_time,
-            limits: Limits { memory, memory_high, swap, cpus, cpu_weight, cpuset, pids },
-            on_memory_high: self.on_memory_high,
-            request_cpus: self.request_cpus,
-            request_memory: self.request_memory,
-            requeue: self.requeue,
-            attrs: self.attr.into_iter().collect(),
-            user: self.user,
-            private_tmp: self.private_tmp,
-            fail_on_crash: self.fail_on_crash,
-            ..JobSpec::default()
-        };
-        spec.check().map(|()| spec)
-    }
 }
 
 #[derive(clap::Args)]
@@ -138,7 +140,7 @@ pub struct PlacementOptions {
 }
 
 impl PlacementOptions {
-    /// An option outranks the environment.
+    /// `--cgroup-parent`, or else `JOBPEN_CGROUP_PARENT` unless `--placement scope` was given.
     pub fn parent(&self) -> Option<PathBuf> {
         let from_env =
             || dirs::from_env("JOBPEN_CGROUP_PARENT").filter(|_| self.placement != Choice::Scope);

@@ -21,7 +21,7 @@ pub fn say(text: impl Display) -> Result<()> {
     written.context(|| "cannot write the output")
 }
 
-/// Prints a whole report. A reader that has had enough, such as `head`, is no failure.
+/// Prints a whole report. It is no failure if the reader closes the pipe early, as `head` does.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -34,7 +34,7 @@ pub fn say_json(value: &impl Serialize) -> Result<()> {
     say(serde_json::to_string(value).context(|| "cannot write JSON")?)
 }
 
-/// With standard error gone, nobody can be told.
+/// Prints a line on standard error. If that fails, there is nowhere left to report it.
 pub fn note(text: impl Display) {
     io::stderr().write_all(format!("jobpen: {text}\n").as_bytes()).ok();
 }

@@ -1,42 +1,22 @@
-//! One line on a terminal that says what `wait`, `kill` and `drain` are waiting for.
+//! Waits for jobs or for a drain, and keeps a status line that says what is being waited for.
 //!
-//! These poll, and draw between polls: a command that may have to fork a keeper has one thread.
+//! It polls, and draws between polls. No thread can draw meanwhile, as the command may have to fork
+//! a new keeper, and only a process with one thread may do that.
 
 use std::collections::BTreeSet;
-use std::io::{IsTerminal, Write, stderr, stdout};
+use std::io::{IsTerminal, stderr};
 
-use nix::unistd::{getpgrp, tcgetpgrp};
-use ratatui::crossterm::terminal::window_size;
-use unicode_width::UnicodeWidthStr;
-
-use super::output::{fit, note};
-use super::show::state;
+use super::job_state::{countdown, state};
+use super::output::note;
+use super::snapshot::is_agent_gone;
+use super::status_line::StatusLine;
 use crate::agent::api::Node;
 use crate::client::{CallError, Jobs};
-use crate::error::{Error, Result, fail};
-use crate::job::{JobId, Moment, Phase, Record, Span, plain};
+use crate::error::{Result, fail};
+use crate::job::{JobId, Moment, Phase, Record, Span};
 use crate::linux::clock;
 
-/// What ends sooner than this shows nothing.
-const QUIET: Span = Span::from_millis(500);
 const LONGEST_PAUSE: Span = Span::from_millis(250);
-
-/// Whole seconds until jobpen next acts on the job, rounded up.
-pub fn time_left(record: &Record) -> Option<Span> {
-    let deadline = record.deadline.filter(|_| record.phase < Phase::Killing)?;
-    Some(Span::clamped(deadline.duration_since(clock::wall()).as_secs_f64().ceil()))
-}
-
-/// The time left, and what it is time for.
-pub fn countdown(record: &Record) -> Option<String> {
-    let left = time_left(record)?;
-    let signal = record.stop.as_ref().and_then(|stop| stop.signals.last());
-    Some(match (record.phase, signal) {
-        (Phase::Vacating, Some(signal)) => format!("{left} of grace left after {signal}"),
-        (Phase::Vacating, None) => format!("{left} of grace left"),
-        _ => format!("{left} until it is vacated"),
-    })
-}
 
 fn describe(record: &Record) -> String {
     let detail = match record.phase {
@@ -51,79 +31,22 @@ fn jobs_left(count: usize) -> String {
     format!("{count} job{} left", if count == 1 { "" } else { "s" })
 }
 
-/// After `&`, a line would be drawn over the shell's prompt.
-fn is_watched() -> bool {
-    stderr().is_terminal() && tcgetpgrp(stderr()).ok().is_none_or(|group| group == getpgrp())
+/// Sleeps between two polls. The pause is short at first, so that a quick end is seen quickly, and
+/// longer than the poll took, so that polling does not load a busy agent.
+fn pause(line: &StatusLine, polled_at: Moment) {
+    let pause = (line.age().duration() / 4).min(LONGEST_PAUSE.duration());
+    let rest = ((clock::now() - polled_at).duration() * 4).min(LONGEST_PAUSE.duration() * 8);
+    std::thread::sleep(pause.max(rest));
 }
 
-/// Whether a person is waiting for this command, as opposed to a script that reads from it.
-pub fn is_attended() -> bool {
-    is_watched() && stdout().is_terminal()
-}
-
-fn is_agent_gone(error: &Error) -> bool {
-    *error == CallError::Gone.into()
-}
-
-/// Drawn with carriage returns and blanks, which every terminal knows and Ctrl-C cannot leave set.
-struct Line {
-    began: Moment,
-    shown: String,
-}
-
-impl Line {
-    fn new() -> Self {
-        Self { began: clock::now(), shown: String::new() }
-    }
-
-    fn is_due(&self) -> bool {
-        clock::now() - self.began >= QUIET && is_watched()
-    }
-
-    fn show(&mut self, text: &str) {
-        if self.is_due() {
-            let columns = window_size().map(|size| size.columns).ok().filter(|count| *count > 0);
-            // A line that fills the last column may wrap.
-            self.replace(fit(&plain(text).to_string(), usize::from(columns.unwrap_or(80)) - 1));
-        }
-    }
-
-    fn clear(&mut self) {
-        self.replace(String::new());
-    }
-
-    fn replace(&mut self, text: String) {
-        if text != self.shown && is_watched() {
-            let blanks = " ".repeat(self.shown.width());
-            // Progress that cannot be shown is no reason to stop waiting.
-            stderr().write_all(format!("\r{blanks}\r{text}").as_bytes()).ok();
-        }
-        self.shown = text;
-    }
-
-    /// Short at first, so that a quick end is seen quickly, and longer than the poll took.
-    fn pause(&self, polled_at: Moment) {
-        let now = clock::now();
-        let pause = ((now - self.began).duration() / 4).min(LONGEST_PAUSE.duration());
-        let rest = ((now - polled_at).duration() * 4).min(LONGEST_PAUSE.duration() * 8);
-        std::thread::sleep(pause.max(rest));
-    }
-
-    fn reconnect(&mut self, jobs: &mut Jobs) -> Result<()> {
-        self.show("waiting for the agent to come back");
-        jobs.reconnect()
-    }
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        self.clear();
-    }
+fn reconnect(line: &mut StatusLine, jobs: &mut Jobs) -> Result<()> {
+    line.show("waiting for the agent to come back");
+    jobs.reconnect()
 }
 
 /// Waits for several jobs in turn.
 pub struct Progress {
-    line: Line,
+    line: StatusLine,
     unfinished: BTreeSet<JobId>,
     counted_at: Moment,
 }
@@ -132,7 +55,11 @@ impl Progress {
     const COUNT_EVERY: Span = Span::from_secs(1);
 
     pub fn new(ids: impl IntoIterator<Item = JobId>) -> Self {
-        Self { line: Line::new(), unfinished: ids.into_iter().collect(), counted_at: Moment(0) }
+        Self {
+            line: StatusLine::new(),
+            unfinished: ids.into_iter().collect(),
+            counted_at: Moment(0),
+        }
     }
 
     /// As [`Jobs::wait`]. The line is gone when this returns.
@@ -148,8 +75,8 @@ impl Progress {
             let polled_at = clock::now();
             match self.poll(jobs, id) {
                 Ok(true) => return jobs.wait(id),
-                Ok(false) => self.line.pause(polled_at),
-                Err(error) if is_agent_gone(&error) => self.line.reconnect(jobs)?,
+                Ok(false) => pause(&self.line, polled_at),
+                Err(error) if is_agent_gone(&error) => reconnect(&mut self.line, jobs)?,
                 Err(error) => return Err(error),
             }
         }
@@ -175,8 +102,9 @@ impl Progress {
     }
 }
 
-/// The agent's jobs that have started. One that is queued again has left, though not finished.
-fn occupants(jobs: &mut Jobs) -> Result<(Node, Vec<Record>)> {
+/// The node, and the agent's jobs that are past `pending`. A drain does not wait for a job that was
+/// queued again.
+fn started_jobs(jobs: &mut Jobs) -> Result<(Node, Vec<Record>)> {
     let mut records = jobs.list(false)?;
     records.retain(|job| matches!(job.id, JobId::Agent(_)) && job.phase != Phase::Pending);
     Ok((jobs.agent().ok_or(CallError::Gone)?.call("Node", ())?, records))
@@ -184,12 +112,12 @@ fn occupants(jobs: &mut Jobs) -> Result<(Node, Vec<Record>)> {
 
 /// Returns when a draining node is empty.
 pub fn follow_drain(jobs: &mut Jobs) -> Result<Node> {
-    let (mut line, mut is_announced) = (Line::new(), false);
+    let (mut line, mut is_announced) = (StatusLine::new(), false);
     loop {
         let polled_at = clock::now();
-        let (node, left) = match occupants(jobs) {
+        let (node, left) = match started_jobs(jobs) {
             Err(error) if is_agent_gone(&error) => {
-                line.reconnect(jobs)?;
+                reconnect(&mut line, jobs)?;
                 continue;
             }
             polled => polled?,
@@ -217,6 +145,6 @@ pub fn follow_drain(jobs: &mut Jobs) -> Result<Node> {
                 line.show(&format!("{}; {}", jobs_left(left.len()), describe(record)));
             }
         }
-        line.pause(polled_at);
+        pause(&line, polled_at);
     }
 }

@@ -1,4 +1,4 @@
-//! `jobpen run`.
+//! `jobpen run`: runs one job with no agent, and ends as the job's main process did.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,17 +6,18 @@ use std::process::ExitCode;
 
 use nix::sys::prctl;
 
-use super::options::{JobOptions, PlacementOptions};
+use super::exit_status::JOBPEN_FAILED;
+use super::options::{JobOptions, PlacementOptions, STOPPING};
 use super::output::note;
-use super::{OUR_FAILURE, why};
+use super::why;
 use crate::error::{Context, Result};
-use crate::job::{Record, Signal, Span};
+use crate::job::{Invalid, Record, Signal, Span};
 use crate::lifecycle::Rules;
 use crate::linux::sys::signals;
 use crate::run::{Files, Options};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     /// Write the job's record there, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -30,10 +31,10 @@ pub struct Args {
     job: JobOptions,
     /// More signals to `jobpen run` that vacate the job
     #[arg(long, value_name = "SIG,...", value_delimiter = ',', value_parser = catchable)]
-    #[arg(help_heading = "Stopping")]
+    #[arg(help_heading = STOPPING)]
     vacate_on: Vec<Signal>,
     /// How long after SIGKILL a job counts as stuck [default: 30s]
-    #[arg(long, value_name = "TIME", help_heading = "Stopping")]
+    #[arg(long, value_name = "TIME", help_heading = STOPPING)]
     killing_timeout: Option<Span>,
     #[command(flatten)]
     placement: PlacementOptions,
@@ -42,17 +43,19 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-fn catchable(text: &str) -> Result<Signal, String> {
-    match text.parse::<Signal>().map_err(|invalid| invalid.0)? {
-        signal @ (Signal::KILL | Signal::STOP) => Err(format!("no program can catch {signal}")),
+fn catchable(text: &str) -> Result<Signal, Invalid> {
+    match text.parse::<Signal>()? {
+        signal @ (Signal::KILL | Signal::STOP) => {
+            Err(Invalid(format!("no program can catch {signal}")))
+        }
         signal @ (Signal::CHLD | Signal::CONT) => {
-            Err(format!("`jobpen run` needs {signal} for itself"))
+            Err(Invalid(format!("`jobpen run` needs {signal} for itself")))
         }
         signal => Ok(signal),
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: RunArgs) -> Result<ExitCode> {
     let spec = args.job.spec(args.command)?;
     if spec.requeue && !args.quiet {
         note("--requeue does nothing here, as only the agent has a queue");
@@ -65,22 +68,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
         killing_timeout: args.killing_timeout.unwrap_or(Rules::DEFAULT_KILLING_TIMEOUT),
         files: Files::create(args.report.as_deref(), args.events.as_deref())?,
     })?;
-    // What went wrong with jobpen or with the command itself is an error, not a note.
+    // `--quiet` does not hide that the command never started, or that its status is unknown.
     if !args.quiet || record.start_failure.is_some() || record.exit_status.is_none() {
         why::notes(&record).into_iter().for_each(note);
     }
     end_like(&record)
 }
 
+/// Exits with the job's status, or dies of the signal that killed its main process.
 fn end_like(record: &Record) -> Result<ExitCode> {
-    let status = record.exit_status.unwrap_or(OUR_FAILURE);
+    let status = record.exit_status.unwrap_or(JOBPEN_FAILED);
     let is_passed_on = |signal: &Signal| i32::from(status) == 128 + signal.number();
     if let Some(signal) =
         record.signal.filter(is_passed_on).filter(|_| record.out_of_memory.is_none())
     {
-        // A limit of 0 would not stop a core file that goes to a pipe.
-        let suffered = prctl::set_dumpable(false).and_then(|()| signals::suffer(signal));
-        suffered.context(|| format!("cannot end by {signal}"))?;
+        // Leave no core file of jobpen. `RLIMIT_CORE` would not stop one that goes to a pipe.
+        let raised = prctl::set_dumpable(false).and_then(|()| signals::suffer(signal));
+        raised.context(|| format!("cannot end by {signal}"))?;
     }
     Ok(status.into())
 }

@@ -1,4 +1,4 @@
-//! `list`, `show` and `why`.
+//! The commands that print jobs' records: `list`, `show` and `why`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,15 +7,16 @@ use std::process::ExitCode;
 use jiff::tz::TimeZone;
 use nix::unistd::Pid;
 
-use super::output::{self, Colour, local_time, note, say, say_json, shorten};
+use super::job_state::state;
+use super::output::{self, local_time, note, say, say_json, shorten};
 use super::why::Why;
 use crate::client::Jobs;
 use crate::error::Result;
-use crate::job::{Limit, Phase, Record, Size, Span, plain, shell_words};
+use crate::job::{Limit, Record, Size, Span, plain, shell_words};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::{clock, procs};
 
-/// `show` counts the processes beyond these.
+/// `show` lists this many processes, and only counts the rest.
 const MAX_TREE_LINES: usize = 200;
 
 #[derive(clap::Args)]
@@ -29,35 +30,12 @@ pub struct ListArgs {
 }
 
 #[derive(clap::Args)]
-pub struct OneJob {
+pub struct JobArgs {
     /// An id or a name
     job: String,
     /// Print JSON
     #[arg(long)]
     json: bool,
-}
-
-/// A job's state in a word or two.
-pub fn state(record: &Record) -> (String, Option<Colour>) {
-    let is_clean = record.exit_status == Some(0) && record.findings.crashes.is_empty();
-    match (record.outcome, record.exit_code, record.signal) {
-        _ if record.stuck => ("stuck".into(), Some(Colour::Red)),
-        (None, ..) if !record.suspended_by.is_empty() => ("suspended".into(), Some(Colour::Yellow)),
-        (None, ..) => {
-            let colour = match record.phase {
-                Phase::Running => Some(Colour::Green),
-                phase => (phase > Phase::Running).then_some(Colour::Yellow),
-            };
-            (record.phase.to_string(), colour)
-        }
-        (Some(outcome @ crate::job::Outcome::Exited), Some(code), _) => {
-            (format!("{outcome} {code}"), (!is_clean).then_some(Colour::Red))
-        }
-        (Some(crate::job::Outcome::Signaled), _, Some(signal)) => {
-            (signal.to_string(), Some(Colour::Red))
-        }
-        (Some(outcome), ..) => (outcome.to_string(), Some(Colour::Red)),
-    }
 }
 
 fn cpu_time(record: &Record) -> Option<Span> {
@@ -93,7 +71,7 @@ pub fn list(args: ListArgs) -> Result<ExitCode> {
     say(output::table(&rows)).map(|()| ExitCode::SUCCESS)
 }
 
-pub fn why(args: OneJob) -> Result<ExitCode> {
+pub fn why(args: JobArgs) -> Result<ExitCode> {
     let mut jobs = Jobs::open(note)?;
     let id = jobs.resolve(&args.job)?;
     let (record, mut events) = (jobs.show(id)?, Vec::new());
@@ -106,7 +84,7 @@ pub fn why(args: OneJob) -> Result<ExitCode> {
         .map(|()| ExitCode::SUCCESS)
 }
 
-pub fn show(args: OneJob) -> Result<ExitCode> {
+pub fn show(args: JobArgs) -> Result<ExitCode> {
     let mut jobs = Jobs::open(note)?;
     let id = jobs.resolve(&args.job)?;
     let record = jobs.show(id)?;

@@ -5,10 +5,10 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::output::note;
 use crate::agent::api::Node;
-use crate::cli::output::note;
 use crate::client::{CallError, Jobs};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::Record;
 use crate::linux::cgroup::{Cgroup, Pressure};
 use crate::linux::clock;
@@ -19,17 +19,18 @@ pub struct Snapshot {
     /// `None` without an agent.
     pub node: Option<Node>,
     pub pressure: Pressure,
-    pub jobs: Vec<Observed>,
+    pub jobs: Vec<JobSnapshot>,
 }
 
+/// A job's record, with the pressure that its cgroup shows.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Observed {
+pub struct JobSnapshot {
     #[serde(flatten)]
     pub record: Record,
     pub pressure: Pressure,
 }
 
-impl From<Record> for Observed {
+impl From<Record> for JobSnapshot {
     fn from(record: Record) -> Self {
         let path = record.cgroup.as_deref().filter(|_| !record.is_finished());
         // A cgroup that has just been removed leaves the pressure unknown.
@@ -38,11 +39,16 @@ impl From<Record> for Observed {
     }
 }
 
+// TRANSITION: this compares messages. Ask for the kind once `CallError::Gone` has one.
+pub fn is_agent_gone(error: &Error) -> bool {
+    *error == CallError::Gone.into()
+}
+
 impl Snapshot {
     pub fn take(jobs: &mut Jobs) -> Result<Self> {
         match Self::take_once(jobs) {
-            // Its successor answers, or else the keepers do.
-            Err(error) if error == CallError::Gone.into() => {
+            // Ask again: a new agent answers, or else the keepers do.
+            Err(error) if is_agent_gone(&error) => {
                 *jobs = Jobs::open(note)?;
                 Self::take_once(jobs)
             }
@@ -53,7 +59,7 @@ impl Snapshot {
     fn take_once(jobs: &mut Jobs) -> Result<Self> {
         Ok(Self {
             node: jobs.agent().map(|agent| agent.call("Node", ())).transpose()?,
-            jobs: jobs.list(false)?.into_iter().map(Observed::from).collect(),
+            jobs: jobs.list(false)?.into_iter().map(JobSnapshot::from).collect(),
             pressure: Pressure::of_machine(),
             time: clock::wall(),
         })

@@ -1,4 +1,5 @@
-//! `top` in tmux, `metrics` before promtool, and progress on a terminal. Both tools must be in PATH.
+//! Tests `top` in tmux, `metrics` with promtool, and the status line on a terminal. The ignored
+//! tests need those two tools in PATH.
 
 #[path = "../support/mod.rs"]
 pub mod support;
@@ -11,8 +12,8 @@ mod top;
 use serde_json::json;
 use support::{Process, Sandbox, wait_until};
 
-/// A job that outlasts any grace, and says in a file when it has begun to.
-fn stubborn(marker: &str) -> String {
+/// A command that ignores SIGTERM, and creates the file `marker` once it does.
+fn ignoring_term(marker: &str) -> String {
     format!("sh -c 'trap \"\" TERM; : > {marker}; exec sleep 600'")
 }
 
@@ -45,7 +46,7 @@ fn submit(sandbox: &Sandbox, arguments: &str, phase: &str) {
 
 #[track_caller]
 fn start_run(sandbox: &Sandbox, id: &str, arguments: &str) -> Process {
-    let front = sandbox.spawn(&format!("exec jobpen run {arguments}"));
+    let run = sandbox.spawn(&format!("exec jobpen run {arguments}"));
     sandbox.await_record(id, json!({"phase": "running"}));
-    front
+    run
 }

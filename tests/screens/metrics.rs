@@ -1,3 +1,5 @@
+//! `jobpen metrics`: its samples, its format as promtool checks it, and `--output`.
+
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
@@ -66,7 +68,7 @@ fn without_an_agent_what_is_unknown_is_left_out_and_labels_are_escaped() {
     assert_lines(&checked(&sandbox), &["jobpen_agent_up 0", r#"jobpen_jobs{phase="running"} 0"#]);
     let name = "a\"} 1\n\\é\x1b";
     sandbox.write("name", name);
-    let front = start_run(&sandbox, "r1", r#"--name "$(cat name)" -- sleep 600"#);
+    let run = start_run(&sandbox, "r1", r#"--name "$(cat name)" -- sleep 600"#);
     let (text, record) = (checked(&sandbox), sandbox.show("r1"));
     assert!(text.contains(r#"jobpen_job_info{job_id="r1",name="a\"} 1\\n\\é\\x1b",o"#), "{text}");
     for unknown in ["pending", "jobpen_node_", "finished_total", "deadline", "memory_limit"] {
@@ -84,7 +86,7 @@ fn without_an_agent_what_is_unknown_is_left_out_and_labels_are_escaped() {
         json!({"type": "gauge", "samples": [{"labels": {"name": name}, "value": 1.0}]}),
     );
     sandbox.jobpen("kill r1").exits(0);
-    front.finish();
+    run.finish();
 }
 
 #[test]

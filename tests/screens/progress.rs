@@ -1,12 +1,14 @@
+//! The status line of `wait`, `kill` and `drain` on a terminal.
+
 use std::time::Duration;
 
 use serde_json::json;
 
 use crate::support::{Sandbox, assert_has};
-use crate::{await_file, start_agent, start_run, stop_agent, stubborn, submit};
+use crate::{await_file, ignoring_term, start_agent, start_run, stop_agent, submit};
 
 /// What a terminal is left showing after carriage returns have had their effect.
-fn residue(output: &str) -> String {
+fn final_screen(output: &str) -> String {
     let overwrite = |line: &str| {
         let shown = line.split('\r').fold(String::new(), |under, over| {
             over.chars().chain(under.chars().skip(over.chars().count())).collect()
@@ -19,7 +21,7 @@ fn residue(output: &str) -> String {
 #[test]
 fn wait_counts_jobs_and_grace_on_a_terminal_and_only_there() {
     let sandbox = Sandbox::new();
-    let first = start_run(&sandbox, "r1", &format!("--grace 10m -- {}", stubborn("ready")));
+    let first = start_run(&sandbox, "r1", &format!("--grace 10m -- {}", ignoring_term("ready")));
     let others = ["r2", "r3"].map(|id| start_run(&sandbox, id, "-- sleep 600"));
     await_file(&sandbox, "ready");
     let script = sandbox.spawn("exec jobpen wait --json r1");
@@ -35,14 +37,14 @@ fn wait_counts_jobs_and_grace_on_a_terminal_and_only_there() {
     sandbox.jobpen("kill r1").exits(0);
     person.expect("\rjob r2: running");
     sandbox.jobpen("kill r2").exits(0);
-    assert_eq!(residue(&person.finish().exits(137).out), "");
+    assert_eq!(final_screen(&person.finish().exits(137).out), "");
     assert_eq!(crate::support::json_lines(&sandbox.read("records")).len(), 3);
     script.finish().exits(137).says_nothing();
     assert!(!background.finish().out.contains("job r1"));
 
     sandbox.terminal("exec jobpen wait --json r1 r2 > records").finish().exits(137).prints("");
     sandbox.terminal("exec jobpen kill r1").finish().exits(0).prints("");
-    drop((first.finish(), others.map(|front| front.finish())));
+    drop((first.finish(), others.map(|run| run.finish())));
 }
 
 #[test]
@@ -60,7 +62,7 @@ fn wait_fits_the_terminal_and_outlasts_the_agent() {
     let agent = start_agent(&sandbox, 1);
     person.expect("job 2: pending");
     sandbox.jobpen("kill 1").exits(0);
-    assert_eq!(residue(&person.finish().exits(0).out), "");
+    assert_eq!(final_screen(&person.finish().exits(0).out), "");
     stop_agent(&sandbox, agent);
 }
 
@@ -69,7 +71,7 @@ fn drain_follows_on_a_terminal_and_outlasts_an_interrupt() {
     let sandbox = Sandbox::new();
     let agent = start_agent(&sandbox, 2);
     for name in ["a", "b"] {
-        submit(&sandbox, &format!("--grace 10m -- {}", stubborn(name)), "running");
+        submit(&sandbox, &format!("--grace 10m -- {}", ignoring_term(name)), "running");
         await_file(&sandbox, name);
     }
     let follow = || {
@@ -89,7 +91,7 @@ fn drain_follows_on_a_terminal_and_outlasts_an_interrupt() {
 
     let person = follow();
     sandbox.jobpen("drain --cancel").exits(0);
-    let shown = residue(&person.finish().exits(1).out);
+    let shown = final_screen(&person.finish().exits(1).out);
     assert!(shown.ends_with("\njobpen: the drain was cancelled, with 2 jobs left\n"), "{shown}");
 
     let (mut person, mut script) = (follow(), sandbox.spawn("exec jobpen drain --wait"));
@@ -107,7 +109,7 @@ fn drain_follows_on_a_terminal_and_outlasts_an_interrupt() {
 fn a_job_that_is_queued_again_does_not_hold_up_a_drain() {
     let sandbox = Sandbox::new();
     let agent = start_agent(&sandbox, 1);
-    submit(&sandbox, &format!("--requeue --grace 1s -- {}", stubborn("ready")), "running");
+    submit(&sandbox, &format!("--requeue --grace 1s -- {}", ignoring_term("ready")), "running");
     await_file(&sandbox, "ready");
     let node = sandbox.jobpen("drain --wait --json").exits(0).says_nothing().json();
     assert_has(&node, json!({"draining": true, "jobs": {"pending": 1, "vacating": 0}}));

@@ -41,11 +41,11 @@ impl<'a> Tmux<'a> {
     }
 
     #[track_caller]
-    pub fn until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
+    pub fn until(&self, what: &str, is_true: impl Fn(&str) -> bool) -> String {
         let mut screen = String::new();
         let found = poll(|| {
             screen = self.call("capture-pane -p");
-            holds(&screen).then_some(())
+            is_true(&screen).then_some(())
         });
         assert!(found.is_some(), "the screen never showed {what}:\n{screen}");
         println!("{screen}");
@@ -63,12 +63,12 @@ impl<'a> Tmux<'a> {
         self.until(&texts.join(" with "), |screen| texts.iter().all(|text| screen.contains(text)));
     }
 
-    /// Waits for the words of a job's row to satisfy `holds`.
+    /// Waits for the words of a job's row to satisfy `is_true`.
     #[track_caller]
-    pub fn row(&self, id: &str, holds: impl Fn(&[&str]) -> bool) {
+    pub fn row(&self, id: &str, is_true: impl Fn(&[&str]) -> bool) {
         self.until(&format!("the row of job {id} as expected"), |screen| {
             let rows = screen.lines().skip(3).map(|line| line.split_whitespace().collect());
-            rows.into_iter().any(|words: Vec<_>| words.first() == Some(&id) && holds(&words))
+            rows.into_iter().any(|words: Vec<_>| words.first() == Some(&id) && is_true(&words))
         });
     }
 

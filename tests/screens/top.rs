@@ -1,14 +1,16 @@
+//! `jobpen top`, driven by keys in tmux.
+
 use serde_json::json;
 
 use crate::support::{Sandbox, assert_has, is_alive, kill, pid, wait_for, wait_until};
 use crate::tmux::Tmux;
-use crate::{await_file, start_agent, start_run, stop_agent, stubborn, submit};
+use crate::{await_file, ignoring_term, start_agent, start_run, stop_agent, submit};
 
 const TOP: &str = "jobpen top --interval 300ms";
-/// Leaves its pid in a file.
-const KNOWN_TOP: &str = "./top";
+/// A script that writes its pid to a file, and then becomes `top`.
+const TOP_SCRIPT: &str = "./top";
 
-fn write_known_top(sandbox: &Sandbox) {
+fn write_top_script(sandbox: &Sandbox) {
     sandbox.write_executable("top", format!("#!/bin/sh\necho $$ > top.pid\nexec {TOP}\n"));
 }
 
@@ -21,9 +23,9 @@ fn top_pid(sandbox: &Sandbox) -> i32 {
 fn keys_suspend_continue_vacate_and_kill() {
     let sandbox = Sandbox::new();
     let agent = start_agent(&sandbox, 1);
-    submit(&sandbox, &format!("--name align --grace 10m -- {}", stubborn("ready")), "running");
+    submit(&sandbox, &format!("--name align --grace 10m -- {}", ignoring_term("ready")), "running");
     submit(&sandbox, "--name queued -- sleep 600", "pending");
-    let front = start_run(&sandbox, "r1", "--name spin -- timeout 600 sh -c 'while :; do :; done'");
+    let run = start_run(&sandbox, "r1", "--name spin -- timeout 600 sh -c 'while :; do :; done'");
     await_file(&sandbox, "ready");
     let tmux = Tmux::start(&sandbox, TOP);
     tmux.shows("2 running, 1 pending");
@@ -32,7 +34,7 @@ fn keys_suspend_continue_vacate_and_kill() {
     tmux.press("o");
     tmux.shows("2 of 3, by CPU");
     sandbox.jobpen("kill r1").exits(0);
-    front.finish();
+    run.finish();
 
     tmux.press("s");
     tmux.shows("suspended by operator");
@@ -67,7 +69,7 @@ fn keys_suspend_continue_vacate_and_kill() {
 #[ignore = "needs tmux"]
 fn the_selection_stays_with_its_job() {
     let sandbox = Sandbox::new();
-    let fronts = ["r1", "r2", "r3"].map(|id| start_run(&sandbox, id, "-- sleep 600"));
+    let runs = ["r1", "r2", "r3"].map(|id| start_run(&sandbox, id, "-- sleep 600"));
     let tmux = Tmux::start(&sandbox, TOP);
     tmux.shows("1 of 3");
     tmux.press("Down");
@@ -90,7 +92,7 @@ fn the_selection_stays_with_its_job() {
     tmux.shows("job r3 was left alone");
     assert_has(&sandbox.show("r3"), json!({"phase": "running", "suspended_by": []}));
     sandbox.jobpen("kill r3").exits(0);
-    drop(fronts.map(|front| front.finish()));
+    drop(runs.map(|run| run.finish()));
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn a_thousand_jobs_scroll_at_any_size() {
     sandbox.write("many.sub", "executable = /bin/sleep\narguments = 900\nqueue 1000\n");
     sandbox.jobpen("submit --file many.sub").exits(0);
     let tmux = Tmux::start(&sandbox, "jobpen top");
-    // Each hundred gets the whole of the patience.
+    // Wait for a hundred at a time, so that no one wait reaches its timeout.
     for hundreds in 1..=10 {
         sandbox.await_record(&format!("{hundreds}00"), json!({"phase": "running"}));
     }
@@ -156,16 +158,16 @@ fn it_outlasts_an_agent_that_hangs_dies_and_returns() {
 
 #[test]
 #[ignore = "needs tmux"]
-fn a_job_whose_front_and_keeper_die_is_cleaned_up() {
+fn a_job_whose_run_and_keeper_die_is_cleaned_up() {
     let sandbox = Sandbox::new();
-    let mut front = start_run(&sandbox, "r1", "-- sleep 600");
+    let mut run = start_run(&sandbox, "r1", "-- sleep 600");
     let keeper = pid(&sandbox.show("r1")["keeper_pid"]);
     let tmux = Tmux::start(&sandbox, TOP);
     tmux.state("r1", "running");
-    front.signal(libc::SIGSTOP);
+    run.signal(libc::SIGSTOP);
     kill(keeper, libc::SIGKILL);
-    front.signal(libc::SIGKILL);
-    front.wait();
+    run.signal(libc::SIGKILL);
+    run.wait();
     tmux.shows("no jobs");
     sandbox.assert_no_jobs();
 }
@@ -174,7 +176,7 @@ fn a_job_whose_front_and_keeper_die_is_cleaned_up() {
 #[ignore = "needs tmux"]
 fn every_way_out_restores_the_terminal() {
     let sandbox = Sandbox::new();
-    write_known_top(&sandbox);
+    write_top_script(&sandbox);
     let tmux = Tmux::start(&sandbox, "stty -g > before");
     let modes = || tmux.format("#{alternate_on} #{cursor_flag}");
     let start = |command| {
@@ -191,16 +193,16 @@ fn every_way_out_restores_the_terminal() {
         std::fs::remove_file(sandbox.path("status")).unwrap();
     };
     for key in ["q", "C-c"] {
-        start(KNOWN_TOP);
+        start(TOP_SCRIPT);
         tmux.press(key);
         is_restored(0);
     }
     for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
-        start(KNOWN_TOP);
+        start(TOP_SCRIPT);
         kill(top_pid(&sandbox), signal);
         is_restored(128 + signal);
     }
-    start(KNOWN_TOP);
+    start(TOP_SCRIPT);
     tmux.press("C-z");
     is_restored(128 + libc::SIGTSTP);
     start("fg");
@@ -212,8 +214,8 @@ fn every_way_out_restores_the_terminal() {
 #[ignore = "needs tmux"]
 fn it_ends_with_its_terminal_even_when_it_ignores_the_hangup() {
     let sandbox = Sandbox::new();
-    write_known_top(&sandbox);
-    let tmux = Tmux::start(&sandbox, &format!("trap \"\" HUP; {KNOWN_TOP}"));
+    write_top_script(&sandbox);
+    let tmux = Tmux::start(&sandbox, &format!("trap \"\" HUP; {TOP_SCRIPT}"));
     tmux.shows("no jobs");
     drop(tmux);
     wait_until("top to end", || !is_alive(top_pid(&sandbox)));
@@ -224,7 +226,7 @@ fn it_ends_with_its_terminal_even_when_it_ignores_the_hangup() {
 fn a_users_text_stays_text() {
     let sandbox = Sandbox::new();
     sandbox.write("name", "\x1b]2;taken\x07\x1b[2J\n\u{202e}解析解析解析");
-    let front =
+    let run =
         start_run(&sandbox, "r1", r#"--name "$(cat name)" -- sh -c 'sleep 600' "$(cat name)""#);
     let tmux = Tmux::start(&sandbox, TOP);
     tmux.shows(r"job r1 (\x1b]2;taken\x07\x1b[2J\n\u{202e}解析解析解析)");
@@ -233,7 +235,7 @@ fn a_users_text_stays_text() {
     tmux.shows(r"Kill job r1 (\x1b]2;taken");
     assert_ne!(tmux.format("#{pane_title}"), "taken");
     tmux.press("y");
-    front.finish();
+    run.finish();
 }
 
 #[test]
@@ -242,11 +244,11 @@ fn without_a_terminal_it_refuses_or_prints_json() {
     sandbox.jobpen("top").exits(1).prints("").says("needs a terminal").says("top --json");
     sandbox.jobpen("top --interval 0").exits(2).says("the least is 100ms");
     sandbox.terminal("jobpen top").expect("TERM is dumb");
-    let front = start_run(&sandbox, "r1", "-- sleep 600");
+    let run = start_run(&sandbox, "r1", "-- sleep 600");
     let snapshot = sandbox.jobpen("top --json").exits(0).says_nothing().json();
     assert_has(&snapshot, json!({"node": null, "jobs": [{"id": "r1", "phase": "running"}]}));
     let has_pressure = std::fs::read("/proc/pressure/cpu").is_ok();
     assert_eq!(snapshot["jobs"][0]["pressure"]["cpu"].is_number(), has_pressure);
     sandbox.jobpen("kill r1").exits(0);
-    front.finish();
+    run.finish();
 }

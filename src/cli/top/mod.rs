@@ -1,7 +1,9 @@
 //! `jobpen top`: the jobs on a live screen, with keys to act on them.
 
-mod errands;
+mod action_queue;
+mod input;
 mod model;
+mod subcommands;
 mod terminal;
 mod view;
 
@@ -12,26 +14,26 @@ use std::time::Duration;
 
 use ratatui::crossterm::event::Event;
 
-use self::errands::{Errands, Report};
-use self::model::{Model, Wish};
+use self::input::TopInput;
+use self::model::{KeyCommand, TopModel};
+use self::subcommands::Subcommands;
 use self::terminal::Screen;
-use super::output::say_json;
+use super::output::{note, say_json};
 use super::snapshot::Snapshot;
-use crate::cli::output::note;
 use crate::client::Jobs;
-use crate::error::{Context, Error, Result, fail};
-use crate::job::{JobAction, JobId, Signal, Span};
+use crate::error::{Context, Result, fail};
+use crate::job::{JobId, Signal, Span};
 use crate::linux::clock;
 use crate::linux::sys::signals;
 
 const SHORTEST_INTERVAL: Span = Span::from_millis(100);
-/// CPU use takes two looks, so the second comes early.
-const SECOND_LOOK: Span = Span::from_millis(500);
-/// Countdowns move between looks.
+/// CPU use is the difference between two snapshots, so the second is taken early.
+const SECOND_REFRESH: Span = Span::from_millis(500);
+/// How often the screen is drawn, so that countdowns move between snapshots.
 const REDRAW: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TopArgs {
     /// The pause between two looks at the jobs
     #[arg(long, short = 'd', value_name = "TIME", default_value = "2s", value_parser = interval)]
     interval: Span,
@@ -50,16 +52,7 @@ fn interval(text: &str) -> Result<Span> {
     }
 }
 
-/// All that the screen's loop waits for.
-enum News {
-    Input(Event),
-    Signal(Signal),
-    Looked(Box<Report<Snapshot>>),
-    Acted(JobId, JobAction, Report<()>),
-    Broken(Error),
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: TopArgs) -> Result<ExitCode> {
     if args.json {
         return print_snapshot(args.keep).map(|()| ExitCode::SUCCESS);
     }
@@ -86,45 +79,46 @@ fn print_snapshot(keep: Option<JobId>) -> Result<()> {
     say_json(&snapshot)
 }
 
-/// Gives the signal that ended it, if one did. The terminal is as it was when this returns.
+/// Runs the screen, and gives the signal that ended it, if one did.
+/// The terminal is as it was when this returns.
 fn watch(interval: Span) -> Result<Option<Signal>> {
-    let (sender, news) = channel();
+    let (sender, inputs) = channel();
     let mut screen = Screen::open(&sender)?;
-    let (mut model, mut errands) = (Model::default(), Errands::new(sender));
-    let (mut look_at, mut pause) = (clock::now(), interval.min(SECOND_LOOK));
+    let (mut model, mut subcommands) = (TopModel::default(), Subcommands::new(sender));
+    let (mut refresh_at, mut pause) = (clock::now(), interval.min(SECOND_REFRESH));
     let mut is_outdated = false;
     loop {
-        if errands.looking_for().is_none() && (is_outdated || clock::now() >= look_at) {
-            errands.look(model.selected);
+        if subcommands.refresh_duration().is_none() && (is_outdated || clock::now() >= refresh_at) {
+            subcommands.refresh(model.selected);
             is_outdated = false;
         }
-        model.unanswered_for = errands.looking_for().unwrap_or_default();
+        model.unanswered_for = subcommands.refresh_duration().unwrap_or_default();
         screen.draw(|frame| view::draw(frame, &mut model))?;
-        for item in news.recv_timeout(REDRAW).into_iter().chain(news.try_iter()) {
-            let wish = match item {
-                News::Input(Event::Key(key)) => model.press(key),
-                News::Input(_) => None,
-                News::Signal(Signal::TSTP) => Some(Wish::Pause),
-                News::Signal(signal) => return Ok(Some(signal)),
-                News::Broken(error) => return Err(error),
-                News::Looked(report) => {
-                    errands.looked();
-                    model.take_in(*report);
-                    look_at = clock::now() + std::mem::replace(&mut pause, interval);
+        for item in inputs.recv_timeout(REDRAW).into_iter().chain(inputs.try_iter()) {
+            let command = match item {
+                TopInput::Terminal(Event::Key(key)) => model.press(key),
+                TopInput::Terminal(_) => None,
+                TopInput::Signal(Signal::TSTP) => Some(KeyCommand::Pause),
+                TopInput::Signal(signal) => return Ok(Some(signal)),
+                TopInput::Failed(error) => return Err(error),
+                TopInput::Refreshed(result) => {
+                    subcommands.refreshed();
+                    model.update(*result);
+                    refresh_at = clock::now() + std::mem::replace(&mut pause, interval);
                     None
                 }
-                News::Acted(id, action, report) => {
-                    errands.acted(id, action);
-                    model.acted(id, action, report);
+                TopInput::Acted(id, action, result) => {
+                    subcommands.acted(id, action);
+                    model.acted(id, action, result);
                     is_outdated = true;
                     None
                 }
             };
-            match wish {
-                Some(Wish::Quit) => return Ok(None),
-                Some(Wish::Pause) => screen.pause()?,
-                Some(Wish::Repaint) => screen.repaint()?,
-                Some(Wish::Act(id, action)) => errands.act(id, action),
+            match command {
+                Some(KeyCommand::Quit) => return Ok(None),
+                Some(KeyCommand::Pause) => screen.pause()?,
+                Some(KeyCommand::Repaint) => screen.repaint()?,
+                Some(KeyCommand::Act(id, action)) => subcommands.act(id, action),
                 None => {}
             }
         }

@@ -4,44 +4,46 @@ use std::collections::HashMap;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::errands::Report;
-use crate::cli::snapshot::{Observed, Snapshot};
+use super::input::CommandResult;
+use crate::cli::snapshot::{JobSnapshot, Snapshot};
 use crate::job::{JobAction, JobId, Phase, Record, Span};
 
-/// Over less time than this, the scheduler's ticks make CPU use jump about.
+/// Over less time than this, the kernel's clock ticks make CPU use jump about.
 const SHORTEST_MEASURE: Span = Span::from_millis(400);
 
-pub enum Wish {
+/// What a key asks the loop to do.
+pub enum KeyCommand {
     Quit,
+    /// Stop `top` itself, for Ctrl-Z.
     Pause,
     Repaint,
     Act(JobId, JobAction),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Order {
+pub enum SortOrder {
     #[default]
     Age,
     Cpu,
     Memory,
 }
 
-/// What the foot of the screen says, until the next key.
-pub enum Message {
+/// What the footer of the screen says, until the next key.
+pub enum FooterMessage {
     Plain(String),
     Failure(String),
     ConfirmKill(JobId),
 }
 
-/// A job's counters at one look, and its CPU use in percent of one CPU up to then.
+/// A job's counters in one snapshot, and its CPU use in percent of one CPU up to then.
 #[derive(Clone, Copy)]
-struct Meter {
+struct CpuSample {
     wall: Span,
     cpu_s: f64,
     percent: Option<f64>,
 }
 
-impl Meter {
+impl CpuSample {
     fn read(record: &Record, before: Option<&Self>) -> Option<Self> {
         let usage = &record.usage;
         let (wall, cpu_s) = (usage.wall_s?, usage.cpu_user_s? + usage.cpu_system_s?);
@@ -57,32 +59,33 @@ impl Meter {
 }
 
 /// Two users' `run` jobs may share an id, and each attempt counts from zero.
-type MeterKey = (JobId, u32, u32);
+type SampleKey = (JobId, u32, u32);
 
-fn meter_key(record: &Record) -> MeterKey {
+fn sample_key(record: &Record) -> SampleKey {
     (record.id, record.uid, record.attempt)
 }
 
 #[derive(Default)]
-pub struct Model {
+pub struct TopModel {
     /// Its jobs are in the order of the rows.
     pub snapshot: Option<Snapshot>,
-    meters: HashMap<MeterKey, Meter>,
+    cpu_samples: HashMap<SampleKey, CpuSample>,
     /// Only a key changes this, so that no key meant for one job reaches another.
     pub selected: Option<JobId>,
-    pub order: Order,
+    pub order: SortOrder,
     pub first_row: usize,
     /// How many rows fit.
     pub page: usize,
-    pub message: Option<Message>,
-    /// What went wrong in the last look.
-    pub trouble: Option<String>,
+    pub message: Option<FooterMessage>,
+    /// The error or warning of the last refresh.
+    pub warning: Option<String>,
+    /// How long the refresh that is under way has taken.
     pub unanswered_for: Span,
     pub shows_help: bool,
 }
 
-impl Model {
-    pub fn jobs(&self) -> &[Observed] {
+impl TopModel {
+    pub fn jobs(&self) -> &[JobSnapshot] {
         self.snapshot.as_ref().map_or(&[], |snapshot| &snapshot.jobs)
     }
 
@@ -91,32 +94,33 @@ impl Model {
     }
 
     pub fn cpu_percent(&self, record: &Record) -> Option<f64> {
-        self.meters.get(&meter_key(record))?.percent
+        self.cpu_samples.get(&sample_key(record))?.percent
     }
 
-    pub fn take_in(&mut self, Report { result, note }: Report<Snapshot>) {
+    pub fn update(&mut self, CommandResult { result, note }: CommandResult<Snapshot>) {
         let snapshot = match result {
             Ok(snapshot) => snapshot,
-            Err(error) => return self.trouble = Some(format!("not up to date: {error}")),
+            Err(error) => return self.warning = Some(format!("not up to date: {error}")),
         };
-        let meter = |record: &Record| {
-            let key = meter_key(record);
-            Some((key, Meter::read(record, self.meters.get(&key))?))
+        let sample = |record: &Record| {
+            let key = sample_key(record);
+            Some((key, CpuSample::read(record, self.cpu_samples.get(&key))?))
         };
         let records = snapshot.jobs.iter().map(|job| &job.record);
-        self.meters = records.filter(|record| !record.is_finished()).filter_map(meter).collect();
-        (self.snapshot, self.trouble) = (Some(snapshot), note);
+        self.cpu_samples =
+            records.filter(|record| !record.is_finished()).filter_map(sample).collect();
+        (self.snapshot, self.warning) = (Some(snapshot), note);
         self.sort();
         self.selected = self.selected.or(self.jobs().first().map(|job| job.record.id));
     }
 
     fn sort(&mut self) {
         let Some(mut snapshot) = self.snapshot.take() else { return };
-        snapshot.jobs.sort_by_cached_key(|Observed { record, .. }| {
+        snapshot.jobs.sort_by_cached_key(|JobSnapshot { record, .. }| {
             let weight = match self.order {
-                Order::Age => None,
-                Order::Cpu => self.cpu_percent(record).map(|percent| percent.round() as u64),
-                Order::Memory => record.usage.memory_bytes.map(|size| size.0),
+                SortOrder::Age => None,
+                SortOrder::Cpu => self.cpu_percent(record).map(|percent| percent.round() as u64),
+                SortOrder::Memory => record.usage.memory_bytes.map(|size| size.0),
             };
             let is_pending = record.phase == Phase::Pending;
             (is_pending, std::cmp::Reverse(weight), record.submitted_at, record.id)
@@ -124,7 +128,12 @@ impl Model {
         self.snapshot = Some(snapshot);
     }
 
-    pub fn acted(&mut self, id: JobId, action: JobAction, Report { result, note }: Report<()>) {
+    pub fn acted(
+        &mut self,
+        id: JobId,
+        action: JobAction,
+        CommandResult { result, note }: CommandResult<()>,
+    ) {
         let done = match action {
             JobAction::Suspend { .. } => "suspended",
             JobAction::Continue => "continued",
@@ -132,38 +141,38 @@ impl Model {
             JobAction::Kill => "killed",
             JobAction::Signal(_) => "signaled",
         };
-        // A failure takes the place even of a question, which `y` then no longer answers.
+        // A failure replaces even the question before a kill, so `y` then kills nothing.
         match (result, &self.message) {
-            (Err(error), _) => self.message = Some(Message::Failure(error.to_string())),
-            (Ok(()), Some(Message::ConfirmKill(_) | Message::Failure(_))) => {}
+            (Err(error), _) => self.message = Some(FooterMessage::Failure(error.to_string())),
+            (Ok(()), Some(FooterMessage::ConfirmKill(_) | FooterMessage::Failure(_))) => {}
             (Ok(()), _) => {
                 let text = note.unwrap_or_else(|| format!("job {id} was {done}"));
-                self.message = Some(Message::Plain(text));
+                self.message = Some(FooterMessage::Plain(text));
             }
         }
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Option<Wish> {
+    pub fn press(&mut self, key: KeyEvent) -> Option<KeyCommand> {
         let (message, had_help) = (self.message.take(), std::mem::take(&mut self.shows_help));
         if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
             return match (key.modifiers, key.code) {
-                (KeyModifiers::CONTROL, KeyCode::Char('c')) => Some(Wish::Quit),
-                (KeyModifiers::CONTROL, KeyCode::Char('z')) => Some(Wish::Pause),
-                (KeyModifiers::CONTROL, KeyCode::Char('l')) => Some(Wish::Repaint),
+                (KeyModifiers::CONTROL, KeyCode::Char('c')) => Some(KeyCommand::Quit),
+                (KeyModifiers::CONTROL, KeyCode::Char('z')) => Some(KeyCommand::Pause),
+                (KeyModifiers::CONTROL, KeyCode::Char('l')) => Some(KeyCommand::Repaint),
                 _ => None,
             };
         }
-        if let Some(Message::ConfirmKill(id)) = message {
+        if let Some(FooterMessage::ConfirmKill(id)) = message {
             if matches!(key.code, KeyCode::Char('y' | 'Y')) {
                 return Some(self.begin(id, JobAction::Kill));
             }
-            self.message = Some(Message::Plain(format!("job {id} was left alone")));
+            self.message = Some(FooterMessage::Plain(format!("job {id} was left alone")));
             return None;
         }
         let page = self.page.max(1) as isize;
         match key.code {
             _ if had_help => {}
-            KeyCode::Char('q') => return Some(Wish::Quit),
+            KeyCode::Char('q') => return Some(KeyCommand::Quit),
             KeyCode::Char('?' | 'h') | KeyCode::F(1) => self.shows_help = true,
             KeyCode::Up => self.step(-1),
             KeyCode::Down => self.step(1),
@@ -173,9 +182,9 @@ impl Model {
             KeyCode::End | KeyCode::Char('G') => self.select(usize::MAX),
             KeyCode::Char('o') => {
                 self.order = match self.order {
-                    Order::Age => Order::Cpu,
-                    Order::Cpu => Order::Memory,
-                    Order::Memory => Order::Age,
+                    SortOrder::Age => SortOrder::Cpu,
+                    SortOrder::Cpu => SortOrder::Memory,
+                    SortOrder::Memory => SortOrder::Age,
                 };
                 self.sort();
             }
@@ -198,19 +207,20 @@ impl Model {
         self.selected = job.map(|job| job.record.id);
     }
 
-    fn ask(&mut self, action: JobAction) -> Option<Wish> {
+    fn ask(&mut self, action: JobAction) -> Option<KeyCommand> {
         let record = self.selected_row().map(|row| &self.jobs()[row].record);
         self.message = Some(match record.map(|record| (record.id, record.is_finished())) {
-            None => Message::Failure("no job is selected".into()),
-            Some((id, true)) => Message::Failure(format!("job {id} has finished")),
-            Some((id, false)) if action == JobAction::Kill => Message::ConfirmKill(id),
+            None => FooterMessage::Failure("no job is selected".into()),
+            Some((id, true)) => FooterMessage::Failure(format!("job {id} has finished")),
+            Some((id, false)) if action == JobAction::Kill => FooterMessage::ConfirmKill(id),
             Some((id, false)) => return Some(self.begin(id, action)),
         });
         None
     }
 
-    fn begin(&mut self, id: JobId, action: JobAction) -> Wish {
-        self.message = Some(Message::Plain(format!("waiting to {} job {id}...", action.verb())));
-        Wish::Act(id, action)
+    fn begin(&mut self, id: JobId, action: JobAction) -> KeyCommand {
+        self.message =
+            Some(FooterMessage::Plain(format!("waiting to {} job {id}...", action.verb())));
+        KeyCommand::Act(id, action)
     }
 }

@@ -12,14 +12,14 @@ use ratatui::crossterm::terminal::{
 };
 use ratatui::{Frame, Terminal};
 
-use super::News;
+use super::input::TopInput;
 use crate::error::{Context, Result};
 use crate::job::Signal;
 use crate::linux::sys::signals;
 
 const CANNOT_DRAW: fn() -> &'static str = || "cannot use the terminal";
 
-/// It is never dropped, as it would then print, and panic if the terminal has hung up.
+/// Never dropped, as ratatui's `Drop` prints, and that panics if the terminal has hung up.
 type Canvas = std::mem::ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>;
 
 pub struct Screen(Canvas);
@@ -36,26 +36,26 @@ fn leave() {
     disable_raw_mode().ok();
 }
 
-/// Passes on what `next` gives, from a thread of its own.
+/// Starts a thread that sends the loop whatever `next` gives.
 fn relay(
-    news: &Sender<News>,
-    mut next: impl FnMut() -> Result<News> + Send + 'static,
+    sender: &Sender<TopInput>,
+    mut next: impl FnMut() -> Result<TopInput> + Send + 'static,
 ) -> Result<()> {
-    let news = news.clone();
-    let pass_on = move || while news.send(next().unwrap_or_else(News::Broken)).is_ok() {};
+    let sender = sender.clone();
+    let pass_on = move || while sender.send(next().unwrap_or_else(TopInput::Failed)).is_ok() {};
     std::thread::Builder::new().spawn(pass_on).map(drop).context(|| "cannot start a thread")
 }
 
 impl Screen {
-    /// Keys and signals arrive as `news`. No other thread may have been started yet.
-    pub fn open(news: &Sender<News>) -> Result<Self> {
+    /// Keys and signals are sent to `sender`. No other thread may have been started yet.
+    pub fn open(sender: &Sender<TopInput>) -> Result<Self> {
         use Signal as S;
         let fatal = [S::HUP, S::INT, S::QUIT, S::TERM, S::USR1, S::USR2, S::TSTP];
         let caught = signals::set_of(fatal.into_iter().filter(|it| !signals::is_ignored(*it)));
         caught.thread_block().context(|| "cannot block signals")?;
-        relay(news, move || {
+        relay(sender, move || {
             let number = caught.wait().context(|| "cannot wait for signals")? as i32;
-            Ok(News::Signal(S::from_number(number).unwrap_or(S::TERM)))
+            Ok(TopInput::Signal(S::from_number(number).unwrap_or(S::TERM)))
         })?;
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -67,7 +67,9 @@ impl Screen {
         let mut screen = Self(Canvas::new(canvas));
         enter().context(CANNOT_DRAW)?;
         screen.repaint()?;
-        relay(news, || event::read().map(News::Input).context(|| "cannot read the keyboard"))?;
+        relay(sender, || {
+            event::read().map(TopInput::Terminal).context(|| "cannot read the keyboard")
+        })?;
         Ok(screen)
     }
 

@@ -1,4 +1,4 @@
-//! Draws the model. All text passes through [`line`] or [`cell`], which make it plain.
+//! Draws the model. All text passes through [`line`] or [`cell`], which escape control characters.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, HorizontalAlignment, Layout, Rect};
@@ -7,15 +7,14 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Wrap};
 use unicode_width::UnicodeWidthStr;
 
-use super::model::{Message, Model, Order};
+use super::model::{FooterMessage, SortOrder, TopModel};
+use crate::cli::job_state::{countdown, state, time_left};
 use crate::cli::output::{Colour, fit};
-use crate::cli::progress::{countdown, time_left};
-use crate::cli::show::state;
-use crate::cli::snapshot::{Observed, Snapshot};
+use crate::cli::snapshot::{JobSnapshot, Snapshot};
 use crate::job::{Phase, Record, Span, plain, shell_words};
 use crate::linux::cgroup::Pressure;
 
-/// A look that takes longer than this is mentioned.
+/// The screen warns of a refresh that takes longer than this.
 const SLOW: Span = Span::from_secs(3);
 const KEYS: &str = "↑↓ select  s suspend  c continue  v vacate  k kill  o order  ? help  q quit";
 const HELP: &str = "\
@@ -53,14 +52,14 @@ fn coloured(colour: Option<Colour>) -> Style {
     }
 }
 
-pub fn draw(frame: &mut Frame, model: &mut Model) {
+pub fn draw(frame: &mut Frame, model: &mut TopModel) {
     let area = frame.area();
     if model.shows_help {
         return frame.render_widget(Paragraph::new(HELP), area);
     }
     let detail_height = if area.height >= 16 { 5 } else { 0 };
     let heights = [Constraint::Length(2), Constraint::Fill(1)];
-    let [head, rows, detail, foot] =
+    let [head, rows, detail, footer] =
         Layout::vertical(heights.into_iter().chain([detail_height, 2].map(Constraint::Length)))
             .areas(area);
     if let Some(snapshot) = &model.snapshot {
@@ -70,7 +69,7 @@ pub fn draw(frame: &mut Frame, model: &mut Model) {
     }
     draw_rows(frame, rows, model);
     draw_detail(frame, detail, model);
-    draw_foot(frame, foot, model);
+    draw_footer(frame, footer, model);
 }
 
 fn pressures(pressure: Pressure) -> Option<String> {
@@ -96,7 +95,7 @@ fn node_summary(snapshot: &Snapshot) -> String {
 
 fn job_summary(snapshot: &Snapshot) -> String {
     let mut counts = std::collections::BTreeMap::<_, usize>::new();
-    for Observed { record, .. } in snapshot.jobs.iter().filter(|job| !job.record.is_finished()) {
+    for JobSnapshot { record, .. } in snapshot.jobs.iter().filter(|job| !job.record.is_finished()) {
         *counts.entry(state(record).0).or_default() += 1;
     }
     let mut counts: Vec<_> = counts.into_iter().collect();
@@ -114,21 +113,21 @@ fn title(record: &Record) -> String {
 struct Column {
     heading: &'static str,
     /// It is left out of a screen that is narrower than this.
-    needs: u16,
+    min_screen_width: u16,
     /// The least and the most; between them, its cells decide.
     width: (usize, usize),
     alignment: HorizontalAlignment,
-    text: fn(&Model, &Observed) -> Option<String>,
+    text: fn(&TopModel, &JobSnapshot) -> Option<String>,
 }
 
 const fn column(
     heading: &'static str,
-    needs: u16,
+    min_screen_width: u16,
     width: (usize, usize),
     alignment: HorizontalAlignment,
-    text: fn(&Model, &Observed) -> Option<String>,
+    text: fn(&TopModel, &JobSnapshot) -> Option<String>,
 ) -> Column {
-    Column { heading, needs, width, alignment, text }
+    Column { heading, min_screen_width, width, alignment, text }
 }
 
 const COLUMNS: [Column; 10] = {
@@ -158,7 +157,7 @@ const COLUMNS: [Column; 10] = {
     ]
 };
 
-fn draw_rows(frame: &mut Frame, area: Rect, model: &mut Model) {
+fn draw_rows(frame: &mut Frame, area: Rect, model: &mut TopModel) {
     model.page = usize::from(area.height.saturating_sub(1));
     let selected = model.selected_row();
     if let Some(row) = selected {
@@ -176,7 +175,8 @@ fn draw_rows(frame: &mut Frame, area: Rect, model: &mut Model) {
         room = room.saturating_sub(width + 1);
         (column, width)
     };
-    let columns: Vec<_> = COLUMNS.iter().filter(|it| area.width >= it.needs).map(sized).collect();
+    let columns: Vec<_> =
+        COLUMNS.iter().filter(|it| area.width >= it.min_screen_width).map(sized).collect();
     let columns: Vec<_> = columns.into_iter().filter(|(_, width)| *width > 0).collect();
     let rows = shown().map(|(row, job)| {
         let is_selected = Some(row) == selected;
@@ -196,11 +196,11 @@ fn draw_rows(frame: &mut Frame, area: Rect, model: &mut Model) {
     frame.render_widget(table, area);
 }
 
-fn draw_detail(frame: &mut Frame, area: Rect, model: &Model) {
+fn draw_detail(frame: &mut Frame, area: Rect, model: &TopModel) {
     let order = match model.order {
-        Order::Age => "age",
-        Order::Cpu => "CPU",
-        Order::Memory => "memory",
+        SortOrder::Age => "age",
+        SortOrder::Cpu => "CPU",
+        SortOrder::Memory => "memory",
     };
     let (place, lines) = match (model.selected_row(), model.selected) {
         (Some(row), _) => (
@@ -217,7 +217,7 @@ fn draw_detail(frame: &mut Frame, area: Rect, model: &Model) {
     frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }).block(rule), area);
 }
 
-fn detail(Observed { record, pressure }: &Observed, width: usize) -> Vec<Line<'static>> {
+fn detail(JobSnapshot { record, pressure }: &JobSnapshot, width: usize) -> Vec<Line<'static>> {
     let name = record.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let heading = format!("job {}{name}: {}", record.id, shell_words(&record.command));
     let suspenders: Vec<_> = record.suspended_by.iter().map(|suspender| suspender.word()).collect();
@@ -234,27 +234,27 @@ fn detail(Observed { record, pressure }: &Observed, width: usize) -> Vec<Line<'s
     ]
 }
 
-fn draw_foot(frame: &mut Frame, area: Rect, model: &Model) {
+fn draw_footer(frame: &mut Frame, area: Rect, model: &TopModel) {
     let alarm = |text: &str| line(text).style(coloured(Some(Colour::Red)).bold());
     let slow = (model.unanswered_for >= SLOW).then(|| {
         let waited = Span::clamped(model.unanswered_for.seconds().floor());
         format!("not up to date: no answer from the agent or a keeper for {waited}")
     });
-    let trouble = slow.as_ref().or(model.trouble.as_ref()).map(|text| alarm(text));
+    let warning = slow.as_ref().or(model.warning.as_ref()).map(|text| alarm(text));
     let message = model.message.as_ref().map(|message| match message {
-        Message::Plain(text) => line(text),
-        Message::Failure(text) => alarm(text),
-        Message::ConfirmKill(id) => {
+        FooterMessage::Plain(text) => line(text),
+        FooterMessage::Failure(text) => alarm(text),
+        FooterMessage::ConfirmKill(id) => {
             let job = model.jobs().iter().find(|job| job.record.id == *id);
             let name = job.map(|job| format!(" ({})", cell(&title(&job.record), 24)));
             alarm(&format!("Kill job {id}{} now, with no grace? y/n", name.unwrap_or_default()))
         }
     });
     let keys = if KEYS.width() <= area.width.into() { KEYS } else { "? help  q quit" };
-    // What is long takes the place of the keys.
-    let lines = match (message, trouble) {
-        (Some(message), Some(trouble)) => vec![message, trouble],
-        (message, trouble) => vec![message.or(trouble).unwrap_or_default(), line(keys)],
+    // With both a message and a warning, there is no room for the keys.
+    let lines = match (message, warning) {
+        (Some(message), Some(warning)) => vec![message, warning],
+        (message, warning) => vec![message.or(warning).unwrap_or_default(), line(keys)],
     };
     frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }), area);
 }

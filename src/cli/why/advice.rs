@@ -1,4 +1,4 @@
-//! What to do next.
+//! The advice that `jobpen why` gives under "What next".
 
 use super::details::is_partly_watched;
 use super::phrases::{self, early_stop, outlasted_grace, program};

@@ -71,7 +71,7 @@ fn stopping(record: &Record, stop: &Stop) -> Option<String> {
     })
 }
 
-/// The main process's own status, where it would mislead without a word.
+/// How the main process ended, when the verdict gives another cause for the job's end.
 fn early_end(record: &Record) -> Option<String> {
     let end = main_end(record).filter(|_| record.is_finished() && !ended_by_itself(record))?;
     match (record.exit_code, record.signal) {

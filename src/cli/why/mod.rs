@@ -4,25 +4,32 @@
 
 mod advice;
 mod details;
+mod layout;
 mod notes;
 mod phrases;
-mod screen;
 #[cfg(test)]
 mod tests;
 mod verdict;
+
+use std::fmt::{self, Formatter};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use self::layout::{TEXT_LENGTH, bullets, clipped, paragraph};
 pub use self::notes::notes;
-use crate::job::{Event, JobId, JobName, Record};
+use self::phrases::clock;
+use crate::job::{Event, JobId, JobName, Record, shell_words};
 
 /// A long timeline keeps this many of its first events, and of its last.
 const FIRST_EVENTS: usize = 3;
 const LAST_EVENTS: usize = 6;
+/// The most characters that are shown of a command or a name, and of an event's reason.
+const COMMAND_LENGTH: usize = 60;
+const REASON_LENGTH: usize = 200;
 
-/// It serialises with users' text as it is, and displays with that text made harmless.
+/// The answer of `jobpen why`. Its JSON has users' text as it is; `Display` escapes that text.
 #[derive(Debug, Clone, Serialize)]
 pub struct Why {
     pub job: JobId,
@@ -46,7 +53,7 @@ impl Why {
     pub fn new(record: &Record, events: &[Event], now: Timestamp, zone: &TimeZone) -> Self {
         let mut timeline = events.to_vec();
         let mut timeline_omitted = 0;
-        // The line that says how many are left out might as well show one.
+        // Never leave out a single event, as saying so would take as much room.
         if events.len() > FIRST_EVENTS + LAST_EVENTS + 1 {
             timeline_omitted = timeline.drain(FIRST_EVENTS..events.len() - LAST_EVENTS).count();
         }
@@ -62,5 +69,46 @@ impl Why {
             now,
             zone: zone.clone(),
         }
+    }
+
+    fn write_timeline(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let kinds = self.timeline.iter().map(|event| event.event.word().len());
+        let kind_width = kinds.max().unwrap_or_default();
+        let mut day = self.zone.to_datetime(self.now).date();
+        for (index, event) in self.timeline.iter().enumerate() {
+            if index == FIRST_EVENTS && self.timeline_omitted > 0 {
+                let (count, id) = (self.timeline_omitted, self.job);
+                writeln!(f, "  ... {count} more, which `jobpen events {id}` shows")?;
+            }
+            let date = self.zone.to_datetime(event.time).date();
+            if std::mem::replace(&mut day, date) != date {
+                writeln!(f, "  {date}")?;
+            }
+            let time = clock(event.time, event.time, &self.zone);
+            let lead = format!("  {time}  {:kind_width$}  ", event.event);
+            paragraph(f, &lead, &clipped(&event.reason, REASON_LENGTH))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "Job {}", self.job)?;
+        if let Some(name) = &self.name {
+            write!(f, " ({})", clipped(name.as_str(), COMMAND_LENGTH))?;
+        }
+        writeln!(f, ": {}\n", clipped(&shell_words(&self.command), COMMAND_LENGTH))?;
+        paragraph(f, "", &clipped(&self.verdict, TEXT_LENGTH))?;
+        bullets(f, &self.details)?;
+        if !self.timeline.is_empty() {
+            writeln!(f, "\nTimeline")?;
+            self.write_timeline(f)?;
+        }
+        if !self.next_steps.is_empty() {
+            writeln!(f, "\nWhat next")?;
+            bullets(f, &self.next_steps)?;
+        }
+        Ok(())
     }
 }

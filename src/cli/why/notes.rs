@@ -52,7 +52,7 @@ fn stopped(record: &Record) -> Option<String> {
             "{reason}; the job outlasted its grace time after {} and was killed (see --grace)",
             list(&stop.signals, 0)
         )),
-        // Whoever stopped it is the one who would read this.
+        // A caller who stopped the job knows that already.
         None => early_stop(record)
             .filter(|stop| stop.cause != Cause::Caller)
             .map(|_| format!("the job was stopped: {reason}")),

@@ -53,7 +53,7 @@ pub fn was_sent(record: &Record, signal: Signal) -> bool {
     })
 }
 
-/// The stop that cut the job short. One that only cleared up after the main process is none.
+/// The stop that cut the job short. Stopping leftovers after the main process does not count.
 pub fn early_stop(record: &Record) -> Option<&Stop> {
     record.stop.as_ref().filter(|stop| stop.cause != Cause::MainExited)
 }
@@ -138,15 +138,16 @@ pub fn refused_forks(record: &Record) -> Option<String> {
     Some(format!("the job reached {limit}, and {} could not start", count(refused, "more", "more")))
 }
 
-/// The wait for a CPU limit, if it was long enough for anybody to mind.
+/// The time lost to a CPU limit, if it is at least a second and a tenth of the wall time.
 pub fn throttling(record: &Record) -> Option<String> {
     let wall = record.usage.wall_s.map_or(0.0, Span::seconds);
-    let held = record.usage.cpu_throttled_s.filter(|held| *held >= (wall / 10.0).max(1.0))?;
+    let throttled =
+        record.usage.cpu_throttled_s.filter(|seconds| *seconds >= (wall / 10.0).max(1.0))?;
     let limit = match limit(record, "cpus") {
         Some(cpus) => format!("its limit of --cpus {cpus}"),
         None => "a CPU limit".to_owned(),
     };
-    Some(format!("the job was held back for {} by {limit}", Span::clamped(held).rounded()))
+    Some(format!("the job was held back for {} by {limit}", Span::clamped(throttled).rounded()))
 }
 
 fn limit(record: &Record, name: &str) -> Option<String> {
@@ -175,7 +176,7 @@ pub fn clock(time: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
     time.strftime(if time.date() == now.date() { "%T" } else { "%F %T" }).to_string()
 }
 
-/// Gives a phrase that begins with a word of ours its capital and its full stop.
+/// Adds a capital and a full stop. The phrase must not begin with a program's name.
 pub fn sentence(phrase: &str) -> String {
     let mut letters = phrase.chars();
     let first = letters.next().map(|first| first.to_ascii_uppercase());

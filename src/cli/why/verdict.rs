@@ -53,11 +53,12 @@ fn suspended(record: &Record, events: &[Event], now: Timestamp) -> String {
     // Each change of suspenders is a `suspended` event, so the last is not always the start.
     let recent =
         events.rsplit(|event| event.event == EventKind::Continued).next().unwrap_or(events);
-    let mut holds = recent.iter().filter(|event| event.event == EventKind::Suspended);
-    let Some(first) = holds.next() else {
+    let mut suspensions = recent.iter().filter(|event| event.event == EventKind::Suspended);
+    let Some(first) = suspensions.next() else {
         return format!("The job is suspended by {suspenders}: {}", record.reason);
     };
-    let (span, reason) = (between(first.time, now), &holds.next_back().unwrap_or(first).reason);
+    let (span, reason) =
+        (between(first.time, now), &suspensions.next_back().unwrap_or(first).reason);
     format!("The job is suspended by {suspenders}, and has been paused for {span}: {reason}")
 }
 
@@ -86,7 +87,7 @@ pub fn why_not_started(record: &Record) -> &str {
     record.start_failure.as_ref().map_or(stop_reason(record), |failure| &failure.message)
 }
 
-/// Whether the verdict is about the main process's own end, and so tells of crashes too.
+/// Whether the main process ended by itself. The verdict then names the first crash too.
 pub fn ended_by_itself(record: &Record) -> bool {
     matches!(record.outcome, Some(Outcome::Exited | Outcome::Signaled))
 }
@@ -111,7 +112,7 @@ fn by_itself(record: &Record) -> String {
     }
 }
 
-/// Their names, the latest first.
+/// The names of the programs that failed, the latest first.
 fn failed_programs(record: &Record) -> Vec<String> {
     let mut names = Vec::new();
     for death in record.findings.failures.iter().rev() {
