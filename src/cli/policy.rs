@@ -1,36 +1,26 @@
 //! `jobpen policy`: tries a configuration out, with no agent and no jobs.
 
 mod check;
+mod common;
 mod eval;
 mod show;
 mod simulate;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::output::print;
 use crate::error::Result;
+use common::CommonArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: PolicyCommand,
     #[command(flatten)]
-    common: Common,
-}
-
-#[derive(clap::Args)]
-struct Common {
-    /// The configuration to read, in place of the agent's
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
+    common: CommonArgs,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum PolicyCommand {
     /// Evaluate an expression or a knob, with only the attributes that are given
     Eval(eval::Args),
     /// Print knobs with their macros expanded
@@ -43,17 +33,10 @@ enum Command {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.command {
-        Command::Eval(eval) => eval::run(&args.common, eval)?,
-        Command::Show(show) => show::run(&args.common, &show)?,
-        Command::Check => return check::run(&args.common),
-        Command::Simulate(simulate) => simulate::run(&args.common, &simulate)?,
+        PolicyCommand::Eval(eval) => eval::run(&args.common, eval)?,
+        PolicyCommand::Show(show) => show::run(&args.common, &show)?,
+        PolicyCommand::Check => return check::run(&args.common),
+        PolicyCommand::Simulate(simulate) => simulate::run(&args.common, &simulate)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(|out| {
-        serde_json::to_writer(&mut *out, value)?;
-        writeln!(out)
-    })
 }

@@ -12,7 +12,7 @@ pub mod view;
 
 pub use attributes::Needs;
 pub use check::{Finding, Severity, check};
-pub use explain::{Explainer, Part, brief};
+pub use explain::{Explainer, ValueTree, brief};
 pub use facts::{JobReadings, Now, Readings, Status};
 pub use job::{Job, parse_attribute};
 pub use rules::{Knob, Policy, Rule, Rulebook, knob_names};

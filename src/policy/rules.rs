@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::attributes::MachineAttribute;
 use super::job::parse_attribute;
-use super::settings::{Fault, KnobReader};
+use super::settings::{KnobFault, KnobReader};
 use super::{Needs, Settings};
 use crate::htcondor::classad::{Expr, Found, Kind, Name, NameMap, Scope, Value};
 use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
@@ -63,7 +63,7 @@ pub fn knob_names<'a>() -> impl Iterator<Item = &'a str> {
 pub struct Rule {
     pub name: Name,
     pub expr: Expr,
-    /// Its text, and the macros in it. Empty if it stands in no file.
+    /// Its text, and the macros in it. Empty if it does not come from a file.
     pub source: Expansion,
 }
 
@@ -91,7 +91,7 @@ impl Rule {
 
     fn read(reader: &mut KnobReader, name: &str) -> Option<Arc<Self>> {
         let rule = Self::expanded(name, reader.text(name)?);
-        let fault = |diagnostic| reader.faults.push(Fault { code: "syntax", diagnostic });
+        let fault = |diagnostic| reader.faults.push(KnobFault { code: "syntax", diagnostic });
         rule.map_err(fault).ok().map(Arc::new)
     }
 }
@@ -121,8 +121,8 @@ impl Policy {
             .map(Name::as_str)
     }
 
-    /// A knob that is at fault counts as unset.
-    pub fn compile_what_is_good(config: &Config, host: &Host) -> (Self, Vec<Fault>) {
+    /// A faulty knob counts as unset.
+    pub fn compile_what_is_good(config: &Config, host: &Host) -> (Self, Vec<KnobFault>) {
         let mut reader = KnobReader { config, now: host.now, faults: Vec::new() };
         let settings = Settings::read(&mut reader, host);
         let mut names: Vec<Name> = Knob::ALL.iter().map(|knob| knob.name().into()).collect();
@@ -143,41 +143,43 @@ impl Policy {
     }
 }
 
-pub enum Entry {
+/// What a name means in the machine ad.
+pub enum Binding {
     Rule(Arc<Rule>),
     /// A knob that is not set. It is here so that no job can supply it.
     Default(Knob),
     Supplied(MachineAttribute),
 }
 
-/// A policy's rules under the overrides of `node set`. As a [`Scope`] it senses nothing.
+/// A policy's rules under the overrides of `node set`. As a [`Scope`] it leaves the attributes
+/// that jobpen supplies undefined.
 pub struct Rulebook {
-    entries: NameMap<Entry>,
+    bindings: NameMap<Binding>,
     knobs: Vec<Option<Arc<Rule>>>,
 }
 
 impl Rulebook {
     pub fn new(policy: &Policy, overrides: impl IntoIterator<Item = Arc<Rule>>) -> Self {
-        let mut entries = NameMap::default();
-        entries.extend(
-            MachineAttribute::ALL.iter().map(|it| (it.name().into(), Entry::Supplied(*it))),
+        let mut bindings = NameMap::default();
+        bindings.extend(
+            MachineAttribute::ALL.iter().map(|it| (it.name().into(), Binding::Supplied(*it))),
         );
-        entries.extend(Knob::ALL.iter().map(|knob| (knob.name().into(), Entry::Default(*knob))));
+        bindings.extend(Knob::ALL.iter().map(|knob| (knob.name().into(), Binding::Default(*knob))));
         let rules = policy.rules.iter().cloned().chain(overrides);
-        entries.extend(rules.map(|rule| (rule.name.clone(), Entry::Rule(rule))));
-        let mut book = Self { entries, knobs: Vec::new() };
+        bindings.extend(rules.map(|rule| (rule.name.clone(), Binding::Rule(rule))));
+        let mut book = Self { bindings, knobs: Vec::new() };
         book.knobs = Knob::ALL.iter().map(|knob| book.rule(&knob.name().into()).cloned()).collect();
         book
     }
 
-    pub fn entry(&self, name: &Name) -> Option<&Entry> {
-        self.entries.get(name)
+    pub fn binding(&self, name: &Name) -> Option<&Binding> {
+        self.bindings.get(name)
     }
 
     pub fn rule(&self, name: &Name) -> Option<&Arc<Rule>> {
-        match self.entry(name)? {
-            Entry::Rule(rule) => Some(rule),
-            Entry::Default(_) | Entry::Supplied(_) => None,
+        match self.binding(name)? {
+            Binding::Rule(rule) => Some(rule),
+            Binding::Default(_) | Binding::Supplied(_) => None,
         }
     }
 
@@ -187,7 +189,7 @@ impl Rulebook {
     }
 
     pub fn all_names(&self) -> impl Iterator<Item = &Name> {
-        self.entries.keys()
+        self.bindings.keys()
     }
 
     /// The expressions of `knobs`, and of every rule that they lead to.
@@ -220,10 +222,10 @@ impl Rulebook {
 
 impl Scope for Rulebook {
     fn find(&self, name: &Name) -> Option<Found<'_>> {
-        match self.entry(name)? {
-            Entry::Rule(rule) => Some(Found::Expr(&rule.expr)),
-            Entry::Default(knob) => Some(Found::Value(knob.default())),
-            Entry::Supplied(_) => None,
+        match self.binding(name)? {
+            Binding::Rule(rule) => Some(Found::Expr(&rule.expr)),
+            Binding::Default(knob) => Some(Found::Value(knob.default())),
+            Binding::Supplied(_) => None,
         }
     }
 

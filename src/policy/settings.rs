@@ -28,7 +28,7 @@ pub struct Settings {
     pub history_jobs: u32,
     /// A job's process limit by default, and the most that it may ask for.
     pub job_pids: u32,
-    /// The foreign load from which `CpuBusyValue` is 1.
+    /// The load from outside the jobs at which `CpuBusyValue` is 1.
     pub high_load: f64,
 }
 
@@ -87,7 +87,7 @@ impl Settings {
             history_days: reader.count("JOBPEN_HISTORY_DAYS", 0, 30),
             history_jobs: reader.count("JOBPEN_HISTORY_JOBS", 0, 1_000_000),
             job_pids: reader.count("JOBPEN_JOB_PIDS", 1, 32_768).min(Limits::MAX_PIDS),
-            // A policy may use this name for an expression of its own, so it is never at fault.
+            // A policy may use this name for an expression of its own, so no value is refused.
             high_load: reader.any_number("HighLoad").unwrap_or(0.5),
         }
     }
@@ -116,7 +116,7 @@ impl Settings {
 }
 
 /// What is wrong with a knob, under the code that `policy check` gives it.
-pub struct Fault {
+pub struct KnobFault {
     pub code: &'static str,
     pub diagnostic: Diagnostic,
 }
@@ -125,13 +125,13 @@ pub struct Fault {
 pub struct KnobReader<'a> {
     pub config: &'a Config,
     pub now: i64,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<KnobFault>,
 }
 
 impl KnobReader<'_> {
     pub fn text(&mut self, knob: &str) -> Option<Expansion> {
         self.config.get(knob).unwrap_or_else(|diagnostic| {
-            self.faults.push(Fault { code: "syntax", diagnostic });
+            self.faults.push(KnobFault { code: "syntax", diagnostic });
             None
         })
     }
@@ -139,7 +139,7 @@ impl KnobReader<'_> {
     pub fn refuse(&mut self, code: &'static str, knob: &str, why: impl Display) {
         let place = self.config.definition(knob).and_then(|definition| definition.place.clone());
         let diagnostic = Diagnostic::new(place, format!("{knob}: {why}"));
-        self.faults.push(Fault { code, diagnostic });
+        self.faults.push(KnobFault { code, diagnostic });
     }
 
     fn constant(&self, text: &str) -> Value {
@@ -221,7 +221,7 @@ impl KnobReader<'_> {
     }
 }
 
-/// A number that is not negative, nor a boolean in disguise.
+/// A number that is not negative. ClassAds count a boolean as a number, but a setting does not.
 fn quantity(value: &Value) -> Option<f64> {
     value.number().filter(|number| *number >= 0.0 && !matches!(value, Value::Bool(_)))
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::attributes::{JobAttribute, MachineAttribute};
 use super::facts::whole_seconds;
-use super::rules::{Entry, Rulebook};
+use super::rules::{Binding, Rulebook};
 use super::{Job, JobReadings, Now, Policy, Readings};
 use crate::htcondor::classad::{Context, Found, Name, Scope, Value};
 use crate::job::{JobId, Moment, Resources, Size, Span};
@@ -229,10 +229,10 @@ impl Activity {
 
 impl Scope for MachineAd<'_> {
     fn find(&self, name: &Name) -> Option<Found<'_>> {
-        Some(match self.node.book.entry(name)? {
-            Entry::Rule(rule) => Found::Expr(&rule.expr),
-            Entry::Default(knob) => Found::Value(knob.default()),
-            Entry::Supplied(attribute) => Found::Value(self.supply(*attribute)),
+        Some(match self.node.book.binding(name)? {
+            Binding::Rule(rule) => Found::Expr(&rule.expr),
+            Binding::Default(knob) => Found::Value(knob.default()),
+            Binding::Supplied(attribute) => Found::Value(self.supply(*attribute)),
         })
     }
 

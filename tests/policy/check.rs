@@ -65,7 +65,7 @@ fn sound_policies_have_no_findings() {
 }
 
 #[test]
-fn each_slip_is_found_at_its_line_with_a_cure() {
+fn each_mistake_is_found_at_its_line_with_a_cure() {
     for (config, code, line, words) in [
         (URGENT, "unknown-attribute", 5, "write time()"),
         ("\nSUSPEND = KeybordIdle < 60", "unknown-attribute", 2, "did you mean KeyboardIdle?"),

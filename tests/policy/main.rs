@@ -14,20 +14,20 @@ use serde_json::Value;
 const FLAPPING: &str = include_str!("../data/flapping.conf");
 const URGENT: &str = include_str!("../data/urgent.conf");
 
-struct Ran {
+struct CommandResult {
     status: i32,
     out: String,
     err: String,
 }
 
-impl Ran {
+impl CommandResult {
     fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{}{}", self.out, self.err))
     }
 }
 
 /// Runs `jobpen policy ARGUMENTS` where `files` are, with no configuration unless one is named.
-fn policy(files: &[(&str, &[u8])], arguments: &[&str]) -> Ran {
+fn policy(files: &[(&str, &[u8])], arguments: &[&str]) -> CommandResult {
     let directory = tempfile::tempdir().unwrap();
     for (name, bytes) in files {
         std::fs::write(directory.path().join(name), bytes).unwrap();
@@ -40,19 +40,19 @@ fn policy(files: &[(&str, &[u8])], arguments: &[&str]) -> Ran {
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran {
+    CommandResult {
         status: output.status.code().unwrap(),
         out: text(output.stdout),
         err: text(output.stderr),
     }
 }
 
-fn with_config(config: &str, arguments: &[&str]) -> Ran {
+fn with_config(config: &str, arguments: &[&str]) -> CommandResult {
     let arguments = [&arguments[..1], &["--config", "a.conf"], &arguments[1..]].concat();
     policy(&[("a.conf", config.as_bytes())], &arguments)
 }
 
-fn simulate(config: &[u8], scenario: &[u8], options: &[&str]) -> Ran {
+fn simulate(config: &[u8], scenario: &[u8], options: &[&str]) -> CommandResult {
     let arguments = [&["simulate", "--config", "a.conf", "a.scenario"], options].concat();
     policy(&[("a.conf", config), ("a.scenario", scenario)], &arguments)
 }

@@ -6,11 +6,11 @@ const LEVELS: &str = "RANK = Level ?: 0\nMaxJobRetirementTime = 100";
 
 #[test]
 fn grace_comes_after_retirement() {
-    let arrive = |at: u32, habits: &str| {
+    let arrive = |at: u32, options: &str| {
         play(
             URGENT,
             &format!(
-                "node --cpus 1; 0 submit a {habits}; {at} submit u --attr Urgent=True; 30m end"
+                "node --cpus 1; 0 submit a {options}; {at} submit u --attr Urgent=True; 30m end"
             ),
         )
     };

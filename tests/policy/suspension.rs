@@ -40,7 +40,7 @@ fn fast_cycling_raises_one_event_that_names_both_sides() {
 }
 
 #[test]
-fn policy_and_operator_each_lift_only_their_own_hold() {
+fn policy_and_operator_each_lift_only_their_own_suspension() {
     let steps = "0 submit a; 1 suspend a; 2 set Hot = true; 3 continue a; 4 unset Hot; 5 suspend a; 6 set X = 1";
     let day = play("SUSPEND = Hot =?= true\nJOBPEN_SUSPEND_RECLAIM = true", steps);
     let expected =

@@ -1,16 +1,19 @@
+//! `jobpen policy check`.
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Common, print, print_json};
+use super::common::{CommonArgs, print_json};
+use crate::cli::output::print;
 use crate::error::Result;
 use crate::htcondor::config::{Config, Diagnostic};
 use crate::job::{plain, shell_words};
 use crate::linux::sensors;
 use crate::policy::{Finding, Severity, check};
 
-pub fn run(common: &Common) -> Result<ExitCode> {
+pub fn run(common: &CommonArgs) -> Result<ExitCode> {
     let host = sensors::host()?;
     let (findings, files) = match Config::load(common.config.as_deref(), &host) {
         Ok(config) => (check(&config, &host), config.files().to_vec()),
@@ -44,7 +47,7 @@ fn to_json(finding: &Finding) -> serde_json::Value {
     })
 }
 
-fn write(out: &mut dyn Write, common: &Common, finding: &Finding) -> io::Result<()> {
+fn write(out: &mut dyn Write, common: &CommonArgs, finding: &Finding) -> io::Result<()> {
     let severity = match finding.severity {
         Severity::Error => "error",
         Severity::Warning => "warning",

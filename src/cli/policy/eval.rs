@@ -1,16 +1,18 @@
+//! `jobpen policy eval`.
+
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Common, print, print_json};
-use crate::cli::output::note;
-use crate::error::{Error, Result};
+use super::common::{CommonArgs, print_json};
+use crate::cli::output::{note, print};
+use crate::error::{ErrorKind, Result, fail};
 use crate::htcondor::classad::{Ad, Context, Expr, Name, Side};
 use crate::htcondor::config::{Config, Expansion, closest, quoted};
 use crate::job::plain;
 use crate::linux::sensors;
-use crate::policy::{Explainer, Knob, Part, Policy, Rule, Rulebook, brief, knob_names};
+use crate::policy::{Explainer, Knob, Policy, Rule, Rulebook, ValueTree, brief, knob_names};
 use crate::queue::simulate::assignment;
 
 #[derive(clap::Args)]
@@ -35,7 +37,7 @@ pub struct Args {
     expr: Option<String>,
 }
 
-pub fn run(common: &Common, args: Args) -> Result<()> {
+pub fn run(common: &CommonArgs, args: Args) -> Result<()> {
     let host = sensors::host()?;
     let config = Config::load(common.config.as_deref(), &host)?;
     let policy = Policy::compile(&config, &host)?;
@@ -62,10 +64,9 @@ pub fn run(common: &Common, args: Args) -> Result<()> {
     if let Some(limit) = evaluation.exceeded {
         note(format!("{limit}, which gives error"));
     }
-    let explainer = || Explainer::new(context, &book, Side::My);
     let explanation = args.explain.then(|| {
-        let (expr, macros) = (&rule.expr, &rule.source.uses);
-        (explainer().reason(expr, macros), explainer().tree(expr, macros))
+        let reason = Explainer::new(context, &book, Side::My).reason(&rule.expr, &rule.source.uses);
+        (reason, ValueTree::of(&rule, context, &book))
     });
     if common.json {
         let mut json = evaluation.value.to_json();
@@ -98,7 +99,7 @@ fn knob(config: &Config, policy: &Policy, book: &Rulebook, name: &str) -> Result
             known.extend(config.definitions().map(|definition| definition.name.as_str()));
             let meant = closest(name, known).filter(|meant| !meant.eq_ignore_ascii_case(name));
             let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
-            return Err(Error::new(format!("{} is not set{hint}", plain(quoted(name)))));
+            fail!(kind: ErrorKind::Invalid, "{} is not set{hint}", plain(quoted(name)));
         }
     };
     Ok(unnamed(expr, Expansion::default()).into())
@@ -108,12 +109,12 @@ fn unnamed(expr: Expr, source: Expansion) -> Rule {
     Rule { name: Name::from("EXPR"), expr, source }
 }
 
-/// It may use the macros of a configuration file, if there is one.
+/// The text may use the macros of a configuration file, if there is one.
 fn expression(config: &Config, text: &str) -> Result<Rule> {
     let expands = text.parse::<Expr>().is_err() && !config.files().is_empty();
     let source = if expands { config.expand_text(text)? } else { Expansion::default() };
     if let Some(missing) = source.undefined.first() {
-        return Err(Error::new(format!("$({}) is not defined", plain(&missing.name))));
+        fail!(kind: ErrorKind::Invalid, "$({}) is not defined", plain(&missing.name));
     }
     let text = if expands { source.as_str() } else { text };
     match text.parse() {
@@ -125,12 +126,12 @@ fn expression(config: &Config, text: &str) -> Result<Rule> {
                     .to_string();
             let after = plain(&after[..after.floor_char_boundary(30)]);
             let indent = unicode_width::UnicodeWidthStr::width(before.as_str());
-            Err(Error::new(format!("{error}\n  {before}{after}\n  {:indent$}^", "")))
+            fail!(kind: ErrorKind::Invalid, "{error}\n  {before}{after}\n  {:indent$}^", "")
         }
     }
 }
 
-fn tree_json(part: &Part) -> serde_json::Value {
+fn tree_json(part: &ValueTree) -> serde_json::Value {
     let mut json = part.value.to_json();
     json["expr"] = json!(part.text);
     json["macros"] = json!(part.macros);
@@ -139,7 +140,7 @@ fn tree_json(part: &Part) -> serde_json::Value {
 }
 
 /// `head` goes before the part's own line, and `stem` before those of its parts.
-fn write_tree(out: &mut dyn Write, part: &Part, head: &str, stem: &str) -> io::Result<()> {
+fn write_tree(out: &mut dyn Write, part: &ValueTree, head: &str, stem: &str) -> io::Result<()> {
     let names: String = part.macros.iter().map(|name| format!("$({name}) = ")).collect();
     let line = format!("{:<9} {head}{names}{}", brief(&part.value), part.text);
     writeln!(out, "{}", plain(line))?;

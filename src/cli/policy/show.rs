@@ -1,4 +1,7 @@
-use super::{Common, print, print_json};
+//! `jobpen policy show`.
+
+use super::common::{CommonArgs, print_json};
+use crate::cli::output::print;
 use crate::error::Result;
 use crate::htcondor::config::Config;
 use crate::job::plain;
@@ -12,7 +15,7 @@ pub struct Args {
     knobs: Vec<String>,
 }
 
-pub fn run(common: &Common, args: &Args) -> Result<()> {
+pub fn run(common: &CommonArgs, args: &Args) -> Result<()> {
     let host = sensors::host()?;
     let config = Config::load(common.config.as_deref(), &host)?;
     // What is wrong with one knob must not hide the others, nor that knob's own text.

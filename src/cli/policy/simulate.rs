@@ -1,3 +1,5 @@
+//! `jobpen policy simulate`.
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -5,13 +7,14 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Common, print, print_json};
+use super::common::{CommonArgs, print_json};
+use crate::cli::output::print;
 use crate::error::{Context, Result};
 use crate::htcondor::config::{Config, Host, Source};
 use crate::job::{Span, plain};
 use crate::linux::sensors;
 use crate::policy::Policy;
-use crate::queue::simulate::{Line, Scenario, simulate};
+use crate::queue::simulate::{Scenario, TimelineEvent, simulate};
 
 const FORMAT: &str = "A scenario has one step a line, with its time from the start:
 
@@ -40,16 +43,16 @@ pub struct Args {
     scenario: PathBuf,
 }
 
-/// Of the passes over the most jobs.
+/// The times of those passes during which the most jobs were running.
 #[derive(Serialize)]
-struct Stats {
+struct PassStats {
     jobs: usize,
     passes: usize,
     median_ms: f64,
     max_ms: f64,
 }
 
-impl Stats {
+impl PassStats {
     fn of(passes: &[(usize, Duration)]) -> Option<Self> {
         let jobs = passes.iter().map(|(jobs, _)| *jobs).max()?;
         let fullest = passes.iter().filter(|(running, _)| *running == jobs);
@@ -60,7 +63,7 @@ impl Stats {
     }
 }
 
-pub fn run(common: &Common, args: &Args) -> Result<()> {
+pub fn run(common: &CommonArgs, args: &Args) -> Result<()> {
     let cannot_read = || format!("cannot read {}", plain(args.scenario.display()));
     let scenario = Scenario::read(&Source::read(&args.scenario).context(cannot_read)?)?;
     let start = jiff::tz::Offset::UTC.to_timestamp(scenario.clock);
@@ -74,19 +77,19 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let began = Instant::now();
     let stopwatch = || began.elapsed();
     let report = simulate(policy, &scenario, args.stats.then_some(&stopwatch))?;
-    let stats = Stats::of(&report.passes);
+    let stats = PassStats::of(&report.passes);
     if common.json {
         #[derive(Serialize)]
-        struct Output<'a> {
-            events: &'a [Line],
-            stats: Option<Stats>,
+        struct SimulationJson<'a> {
+            events: &'a [TimelineEvent],
+            stats: Option<PassStats>,
         }
-        return print_json(&Output { events: &report.timeline, stats });
+        return print_json(&SimulationJson { events: &report.timeline, stats });
     }
     print(|out| {
         write_timeline(out, &report.timeline)?;
         match stats {
-            Some(Stats { jobs, passes, median_ms, max_ms }) => writeln!(
+            Some(PassStats { jobs, passes, median_ms, max_ms }) => writeln!(
                 out,
                 "\n{passes} passes over {jobs} running jobs: median {median_ms:.3} ms, longest {max_ms:.3} ms"
             ),
@@ -103,8 +106,8 @@ fn clock(time: Span) -> String {
     format!("{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
-fn write_timeline(out: &mut dyn Write, timeline: &[Line]) -> io::Result<()> {
-    let who = |line: &Line| match (line.job, &line.name) {
+fn write_timeline(out: &mut dyn Write, timeline: &[TimelineEvent]) -> io::Result<()> {
+    let who = |line: &TimelineEvent| match (line.job, &line.name) {
         (Some(id), Some(name)) => format!("{id} {}", plain(name)),
         (None, Some(name)) => plain(name).to_string(),
         (_, None) => String::new(),

@@ -1,7 +1,7 @@
-//! Slips inside an expression.
+//! Mistakes inside an expression.
 
-use super::Finding;
-use super::variables::MOMENTS;
+use super::domains::{ENUMERATED, TIMESTAMPS};
+use super::finding::Finding;
 use crate::htcondor::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value};
 use crate::htcondor::config::{Config, closest};
 use crate::job::plain;
@@ -9,18 +9,11 @@ use crate::policy::attributes::{JobAttribute, MachineAttribute, known_names};
 use crate::policy::explain::{brief, is_constant};
 use crate::policy::rules::{Knob, Rule, Rulebook};
 
-/// HTCondor's attributes that only look like slips for ours. Sites supply them themselves.
+/// HTCondor's attributes that only look like misspellings of ours. Sites supply them themselves.
 const OTHER_ATTRIBUTES: [&str; 6] =
     ["Gpus", "RequestGpus", "TotalGpus", "DetectedGpus", "GpusUsage", "SlotType"];
 
-/// The attributes that have only these values.
-pub const WORDS: [(&str, &[&str]); 3] = [
-    ("State", &["Claimed", "Preempting", "Unclaimed", "Owner", "Drained", "Matched", "Backfill"]),
-    ("Activity", &["Suspended", "Busy", "Retiring", "Vacating", "Killing", "Idle", "Benchmarking"]),
-    ("JobState", &["Suspended", "Running", "Idle", "Exited", "Checkpointed"]),
-];
-
-pub fn slips(config: &Config, book: &Rulebook, rule: &Rule) -> Vec<Finding> {
+pub fn mistakes(config: &Config, book: &Rulebook, rule: &Rule) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut note = |code, node: &Expr, message: Option<String>| {
         let place = || rule.source.text.place_at(node.span().start);
@@ -36,8 +29,8 @@ pub fn slips(config: &Config, book: &Rulebook, rule: &Rule) -> Vec<Finding> {
         }
         Kind::Chain(left, rest) => {
             if let [(op, right)] = &rest[..] {
-                note("bad-value", right, impossible_word(book, left, *op, right));
-                note("bad-value", left, moment_as_duration(left, *op, right));
+                note("bad-value", right, impossible_value(book, left, *op, right));
+                note("bad-value", left, timestamp_as_duration(left, *op, right));
             }
         }
         _ => {}
@@ -69,7 +62,7 @@ fn unknown_attribute(
     side: Option<Side>,
     name: &Name,
 ) -> Option<String> {
-    let (of_machine, of_job) = (book.entry(name).is_some(), JobAttribute::named(name).is_some());
+    let (of_machine, of_job) = (book.binding(name).is_some(), JobAttribute::named(name).is_some());
     match side {
         Some(Side::My) if of_job && !of_machine => {
             return Some(format!("{name} is the job's, so write TARGET.{name}"));
@@ -120,22 +113,22 @@ fn bad_call(name: &Name, function: Option<&Function>, given: usize) -> Option<St
     Some(format!("{name}() gives error: its number of arguments is {takes}, not {given}"))
 }
 
-/// `CpuBusyTime > 120`, which older policies have from when that was a duration.
-fn moment_as_duration(left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
+/// `CpuBusyTime > 120`, which is common in policies for older HTCondor, where it was a duration.
+fn timestamp_as_duration(left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
     const YEAR: f64 = 365.0 * 86_400.0;
     let Kind::Attribute(_, name) = left.ungrouped().kind() else { return None };
     let seconds = (op.compares() && is_constant(right)).then(|| right.eval_alone(0))?.number()?;
     let cure =
         if name.is("CpuBusyTime") { "$(CpuBusyTimer)".into() } else { format!("time() - {name}") };
-    (MOMENTS.iter().any(|it| name.is(it)) && (1.0..YEAR).contains(&seconds))
+    (TIMESTAMPS.iter().any(|it| name.is(it)) && (1.0..YEAR).contains(&seconds))
         .then(|| format!("{name} is a Unix time, not a duration; write {cure}"))
 }
 
 /// `Activity == "Suspend"`, or `Activity == Busy`.
-fn impossible_word(book: &Rulebook, left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
+fn impossible_value(book: &Rulebook, left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
     let Kind::Attribute(_, attribute) = left.ungrouped().kind() else { return None };
     let (_, words) =
-        WORDS.iter().find(|(name, _)| attribute.is(name) && book.rule(attribute).is_none())?;
+        ENUMERATED.iter().find(|(name, _)| attribute.is(name) && book.rule(attribute).is_none())?;
     let is_exact = match op {
         BinaryOp::Is | BinaryOp::Isnt => true,
         BinaryOp::Equal | BinaryOp::NotEqual => false,

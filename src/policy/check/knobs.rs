@@ -1,19 +1,19 @@
-//! Slips in the names of macros and knobs.
+//! Mistakes in the names of macros and knobs.
 
 use std::collections::HashSet;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::htcondor::config::{Config, closest};
 use crate::policy::attributes::known_names;
 use crate::policy::rules::Knob;
 use crate::policy::settings::is_separator;
 use crate::policy::{Policy, knob_names};
 
-/// HTCondor's knobs that only look like slips for ours.
+/// HTCondor's knobs that only look like misspellings of ours.
 const OTHER_KNOBS: [&str; 5] =
     ["STARTD", "STARTER_ATTRS", "STARTER_EXPRS", "NUM_GPUS", "STARTD_ARGS"];
 
-/// Only in what jobpen reads: other daemons' knobs use macros that only HTCondor has.
+/// Looks only in the knobs that jobpen reads, as other daemons' knobs use macros that only HTCondor has.
 pub fn undefined_macros(config: &Config) -> Vec<Finding> {
     let listed = ["STARTD_ATTRS", "STARTD_EXPRS"].map(|list| config.get(list).ok().flatten());
     let listed = listed.iter().flatten().flat_map(|list| list.as_str().split(is_separator));
@@ -52,7 +52,7 @@ fn meant_knob(name: &str) -> Option<&'static str> {
     knob_names().find(|known| bare(known) == bare(name)).or_else(|| closest(name, knob_names()))
 }
 
-/// Definitions that nothing reads, and that look as if jobpen was meant to.
+/// Definitions that nothing reads, and that look as if they were meant for jobpen.
 pub fn unknown_knobs(config: &Config, policy: &Policy) -> Vec<Finding> {
     let mut known = used_names(config);
     known.extend(knob_names().chain(OTHER_KNOBS).map(str::to_ascii_uppercase));

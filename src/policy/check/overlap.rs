@@ -7,19 +7,19 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use super::finding::{Finding, place_of};
 use super::variables::{Variable, variables};
-use super::{Finding, place_of};
 use crate::htcondor::classad::{Context, Found, Name, NameMap, Scope, Side, Value};
 use crate::htcondor::config::Config;
 use crate::policy::Policy;
 use crate::policy::explain::Explainer;
 use crate::policy::rules::{Knob, Rulebook};
 
-/// The search starts again this often in another order, in case it began in a barren corner.
+/// A search that runs out of steps starts again in another order, up to this many times in all.
 const ATTEMPTS: u64 = 8;
 const STEPS_PER_ATTEMPT: u64 = 400_000;
 
-struct Search<'a> {
+struct OverlapSearch<'a> {
     book: &'a Rulebook,
     policy: &'a Policy,
     variables: Vec<Variable>,
@@ -30,14 +30,15 @@ struct Search<'a> {
     steps: Cell<u64>,
 }
 
-struct Guess<'a> {
-    search: &'a Search<'a>,
+/// The machine's or the job's ad, with the values that the search has chosen so far.
+struct TrialAd<'a> {
+    search: &'a OverlapSearch<'a>,
     side: Side,
     /// Just after the job was continued.
     is_resumed: bool,
 }
 
-impl Scope for Guess<'_> {
+impl Scope for TrialAd<'_> {
     fn find(&self, name: &Name) -> Option<Found<'_>> {
         let search = self.search;
         if let Some(found) = search.book.find(name).filter(|_| self.side == Side::My) {
@@ -48,7 +49,7 @@ impl Scope for Guess<'_> {
         Some(Found::Value(match &search.chosen[at] {
             _ if self.is_resumed && name.is("Activity") => "Busy".into(),
             _ if self.is_resumed && name.is("EnteredCurrentActivity") => now.into(),
-            Some(Value::Int(ago)) if search.variables[at].is_moment() => (now - ago).into(),
+            Some(Value::Int(ago)) if search.variables[at].is_timestamp() => (now - ago).into(),
             Some(value) => value.clone(),
             None => {
                 search.wanted.set(search.wanted.get().or(Some(at)));
@@ -62,10 +63,10 @@ impl Scope for Guess<'_> {
     }
 }
 
-impl Search<'_> {
+impl OverlapSearch<'_> {
     fn with_context<T>(&self, is_resumed: bool, then: impl FnOnce(Context) -> T) -> T {
-        let guess = |side| Guess { search: self, side, is_resumed };
-        then(Context::new(&guess(Side::My), &guess(Side::Target), self.policy.host.now))
+        let ad = |side| TrialAd { search: self, side, is_resumed };
+        then(Context::new(&ad(Side::My), &ad(Side::Target), self.policy.host.now))
     }
 
     fn fires(&self, knob: Knob, is_resumed: bool) -> bool {
@@ -135,7 +136,7 @@ impl Search<'_> {
     fn witness(&self) -> BTreeMap<String, String> {
         let entry = |(variable, value): (&Variable, &Option<Value>)| {
             let prefix = if variable.side == Side::Target { "TARGET." } else { "" };
-            let before = if variable.is_moment() { "time() - " } else { "" };
+            let before = if variable.is_timestamp() { "time() - " } else { "" };
             Some((format!("{prefix}{}", variable.name), format!("{before}{}", value.as_ref()?)))
         };
         self.variables.iter().zip(&self.chosen).filter_map(entry).collect()
@@ -150,21 +151,22 @@ pub fn find(config: &Config, policy: &Policy, book: &Rulebook) -> Option<Finding
 
     let index = variables.iter().enumerate().map(|(at, it)| (it.name.clone(), at)).collect();
     let (wanted, steps) = (Cell::new(None), Cell::new(0));
-    let mut search = Search { book, policy, variables, index, chosen: Vec::new(), wanted, steps };
+    let mut search =
+        OverlapSearch { book, policy, variables, index, chosen: Vec::new(), wanted, steps };
     let found = (0..ATTEMPTS).find_map(|attempt| {
         search.chosen = vec![None; search.variables.len()];
         search.steps.set(0);
         search.extend(attempt)
     });
     found.filter(|found| *found)?;
-    let [stay, go] = [suspend, resume].map(|rule| {
+    let [why_suspend, why_continue] = [suspend, resume].map(|rule| {
         search.with_context(false, |context| {
             Explainer::new(context, book, Side::My).reason(&rule.expr, &rule.source.uses)
         })
     });
     let message = format!(
         "SUSPEND and CONTINUE can both be true, and a job then stays suspended. \
-         SUSPEND: {stay}. CONTINUE: {go}"
+         SUSPEND: {why_suspend}. CONTINUE: {why_continue}"
     );
     let place = place_of(config, Knob::Continue);
     let witness = Some(search.witness());

@@ -1,43 +1,34 @@
 //! The attributes that a policy reads, each with the values that are worth trying.
 
-use super::expressions::WORDS;
+use super::domains::{ENUMERATED, TIMESTAMPS};
 use crate::htcondor::classad::{Expr, Kind, Name, NameMap, Side, Value};
 use crate::policy::attributes::{JobAttribute, MachineAttribute};
 use crate::policy::explain::is_constant;
-use crate::policy::rules::{Entry, Rule, Rulebook};
+use crate::policy::rules::{Binding, Rule, Rulebook};
 
 const MAX_VARIABLES: usize = 200;
-/// Of each kind, for one attribute.
+/// The most numbers, and the most strings, that are tried for one attribute.
 const MAX_CONSTANTS: usize = 64;
 /// How far one comparison is followed through the rules that it names.
 const MAX_NODES: usize = 500;
-
-/// The attributes that are Unix times.
-pub const MOMENTS: [&str; 6] = [
-    "EnteredCurrentState",
-    "EnteredCurrentActivity",
-    "JobStart",
-    "CpuBusyTime",
-    "QDate",
-    "JobCurrentStartDate",
-];
 
 pub struct Variable {
     pub name: Name,
     /// The job's, if any reference says `TARGET`.
     pub side: Side,
-    /// For a moment, how long ago it was.
+    /// For a timestamp, how long ago it was.
     pub values: Vec<Value>,
 }
 
 impl Variable {
-    pub fn is_moment(&self) -> bool {
-        MOMENTS.iter().any(|it| self.name.is(it))
+    pub fn is_timestamp(&self) -> bool {
+        TIMESTAMPS.iter().any(|it| self.name.is(it))
     }
 }
 
+/// How the rules use one attribute, and the constants that they compare it with.
 #[derive(Default)]
-struct Seen {
+struct AttributeUses {
     on_target: bool,
     numbers: Vec<f64>,
     strings: Vec<Value>,
@@ -45,13 +36,13 @@ struct Seen {
 
 /// The attributes and constants of one comparison or call.
 #[derive(Default)]
-struct Test<'a> {
+struct Comparison<'a> {
     names: Vec<&'a Name>,
     constants: Vec<Value>,
     nodes: usize,
 }
 
-impl<'a> Test<'a> {
+impl<'a> Comparison<'a> {
     fn gather(&mut self, expr: &'a Expr, book: &'a Rulebook) {
         self.nodes += 1;
         match expr.kind() {
@@ -66,7 +57,7 @@ impl<'a> Test<'a> {
         }
     }
 
-    /// Where the test may turn: at its constants, or at a pair of them as in `x / 60 > 5`.
+    /// Where the result may change: at a constant, or at two combined, as in `x / 60 > 5`.
     fn thresholds(&self) -> Vec<f64> {
         let numbers = self.constants.iter().filter(|it| !matches!(it, Value::Bool(_)));
         let mut all: Vec<f64> = numbers.filter_map(Value::number).collect();
@@ -79,9 +70,9 @@ impl<'a> Test<'a> {
 }
 
 pub fn variables(rules: &[&Rule], book: &Rulebook) -> Vec<Variable> {
-    let (mut order, mut seen) = (Vec::new(), NameMap::<Seen>::default());
-    let is_free = |side, name: &Name| match book.entry(name) {
-        Some(Entry::Rule(_) | Entry::Default(_)) => side == Some(Side::Target),
+    let (mut order, mut seen) = (Vec::new(), NameMap::<AttributeUses>::default());
+    let is_free = |side, name: &Name| match book.binding(name) {
+        Some(Binding::Rule(_) | Binding::Default(_)) => side == Some(Side::Target),
         _ => !name.is("CurrentTime"),
     };
     let mut visit = |node: &Expr| match node.kind() {
@@ -93,14 +84,14 @@ pub fn variables(rules: &[&Rule], book: &Rulebook) -> Vec<Variable> {
         }
         Kind::Chain(_, rest) if !rest[0].0.compares() => {}
         Kind::Chain(..) | Kind::Call(..) => {
-            let mut test = Test::default();
-            test.gather(node, book);
-            let texts = test.constants.iter().filter_map(Value::as_str);
+            let mut comparison = Comparison::default();
+            comparison.gather(node, book);
+            let texts = comparison.constants.iter().filter_map(Value::as_str);
             let words = texts.flat_map(|text| [text].into_iter().chain(text.split([',', ' '])));
             let strings: Vec<Value> = words.map(Value::from).collect();
-            for name in &test.names {
+            for name in &comparison.names {
                 let seen = seen.entry((*name).clone()).or_default();
-                add(&mut seen.numbers, &test.thresholds());
+                add(&mut seen.numbers, &comparison.thresholds());
                 add(&mut seen.strings, &strings);
             }
         }
@@ -123,7 +114,7 @@ fn add<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
     }
 }
 
-/// One value in each stretch between the thresholds, and the thresholds themselves.
+/// One value in each interval between the thresholds, and the thresholds themselves.
 fn around(mut thresholds: Vec<f64>, is_whole: bool) -> Vec<f64> {
     thresholds.extend([0.0]);
     thresholds.sort_by(f64::total_cmp);
@@ -142,10 +133,10 @@ fn around(mut thresholds: Vec<f64>, is_whole: bool) -> Vec<f64> {
     all
 }
 
-fn values(name: &Name, seen: Seen) -> Vec<Value> {
+fn values(name: &Name, seen: AttributeUses) -> Vec<Value> {
     let is = |names: &[&str]| names.iter().any(|it| name.is(it));
     let is_ours = MachineAttribute::named(name).is_some() || JobAttribute::named(name).is_some();
-    if let Some((_, words)) = WORDS.iter().find(|(attribute, _)| name.is(attribute)) {
+    if let Some((_, words)) = ENUMERATED.iter().find(|(attribute, _)| name.is(attribute)) {
         // Those of a job that has started and is not being stopped.
         let possible = if name.is("State") { 1 } else { 2 };
         return words[..possible].iter().map(|word| Value::from(*word)).collect();

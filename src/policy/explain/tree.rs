@@ -1,51 +1,56 @@
 //! A whole expression, with the value of each part.
 
-use super::{Explainer, enclosing, is_constant, shorten};
-use crate::htcondor::classad::{Expr, Value};
+use super::text::shorten;
+use super::walker::{RuleWalker, enclosing_macro, is_constant};
+use crate::htcondor::classad::{Context, Expr, Side, Value};
 use crate::htcondor::config::MacroUse;
+use crate::policy::rules::{Rule, Rulebook};
 
 const MAX_PARTS: usize = 2_000;
 const MAX_LEVELS: usize = 100;
 const MAX_TEXT_CHARS: usize = 100;
 
-pub struct Part {
+pub struct ValueTree {
     /// The macros that it came from, outermost first.
     pub macros: Vec<String>,
     pub text: String,
     pub value: Value,
-    pub parts: Vec<Part>,
+    pub parts: Vec<ValueTree>,
 }
 
-impl Explainer<'_> {
-    pub fn tree(mut self, expr: &Expr, macros: &[MacroUse]) -> Part {
-        self.part(expr, macros, 0)
+impl ValueTree {
+    pub fn of(rule: &Rule, context: Context, book: &Rulebook) -> Self {
+        Self::build(&mut RuleWalker::new(context, book, Side::My), &rule.expr, &rule.source.uses, 0)
     }
 
-    fn part(&mut self, expr: &Expr, mut macros: &[MacroUse], level: usize) -> Part {
-        self.visits += 1;
+    fn build(walker: &mut RuleWalker, expr: &Expr, mut macros: &[MacroUse], level: usize) -> Self {
+        walker.count_visit();
         let (expr, mut names) = (expr.ungrouped(), Vec::new());
-        while let Some(used) = enclosing(macros, expr) {
+        while let Some(used) = enclosing_macro(macros, expr) {
             names.push(used.name.clone());
             macros = &used.inner;
         }
-        let (value, depth) = (self.value(expr), self.open.len());
-        let (inside, macros) = match self.rule_named_by(expr) {
+        let (value, rule) = (walker.value(expr), walker.rule_named_by(expr));
+        let (children, macros) = match rule {
             Some(rule) => {
-                self.open.push(rule.name.clone());
+                walker.enter(rule);
                 (vec![&rule.expr], &rule.source.uses[..])
             }
             None if is_constant(expr) => (Vec::new(), macros),
             None => (expr.children(), macros),
         };
         let mut parts = Vec::new();
-        for child in inside {
-            let is_obvious = child.literal().is_some() && enclosing(macros, child).is_none();
-            if !is_obvious && self.visits < MAX_PARTS && level < MAX_LEVELS && !self.is_spent() {
-                parts.push(self.part(child, macros, level + 1));
+        for child in children {
+            let is_obvious = child.literal().is_some() && enclosing_macro(macros, child).is_none();
+            let is_too_large = walker.visits() >= MAX_PARTS || level >= MAX_LEVELS;
+            if !is_obvious && !is_too_large && !walker.is_over_budget() {
+                parts.push(Self::build(walker, child, macros, level + 1));
             }
         }
-        self.open.truncate(depth);
+        if rule.is_some() {
+            walker.leave();
+        }
         let text = shorten(&expr.to_string(), MAX_TEXT_CHARS);
-        Part { macros: names, text, value, parts }
+        Self { macros: names, text, value, parts }
     }
 }

@@ -20,12 +20,12 @@ pub struct Scenario {
     /// The local time at 0.
     pub clock: jiff::civil::DateTime,
     /// In order of time.
-    pub steps: Vec<Step>,
+    pub steps: Vec<ScenarioStep>,
 }
 
-pub struct Step {
+pub struct ScenarioStep {
     pub at: Span,
-    pub command: Command,
+    pub command: ScenarioCommand,
     pub text: String,
     pub place: Place,
 }
@@ -40,13 +40,13 @@ pub struct Hardware {
 
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, disable_help_subcommand = true)]
-pub enum Command {
+pub enum ScenarioCommand {
     Submit(Box<Submit>),
     /// Changes how the jobs of that name behave.
     Job {
         name: JobName,
         #[command(flatten)]
-        habits: Habits,
+        consumption: Consumption,
     },
     #[command(skip)]
     Set(String, String),
@@ -61,11 +61,11 @@ pub enum Command {
     },
     Keyboard(Typing),
     Console(Typing),
-    Suspend(Named),
-    Continue(Named),
-    Vacate(Named),
-    Kill(Named),
-    Exit(Named),
+    Suspend(NamedJobs),
+    Continue(NamedJobs),
+    Vacate(NamedJobs),
+    Kill(NamedJobs),
+    Exit(NamedJobs),
     Drain {
         #[arg(long)]
         cancel: bool,
@@ -74,7 +74,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct NamedJobs {
     pub name: JobName,
 }
 
@@ -113,12 +113,16 @@ pub struct Submit {
     /// How long it takes to exit after a signal; by default it ignores them.
     #[arg(long)]
     pub saves: Option<Span>,
+    // TRANSITION: `consumption`, once jobs.rs says so.
     #[command(flatten)]
-    pub habits: Habits,
+    pub habits: Consumption,
 }
 
+// TRANSITION
+pub use Consumption as Habits;
+
 #[derive(clap::Args, Clone, Copy)]
-pub struct Habits {
+pub struct Consumption {
     /// Its load while it runs; by default, the CPUs that it asked for.
     #[arg(long, value_parser = load)]
     pub load: Option<f64>,
@@ -155,8 +159,8 @@ pub fn assignment(text: &str) -> Result<(String, String), Invalid> {
     halves.ok_or_else(|| Invalid(format!("{} is not NAME=EXPR", quoted(text))))
 }
 
-/// The words of a line, and the line without its comment. Single quotes group and go, as in a
-/// shell. Double quotes group and stay, as they are part of an expression.
+/// The words of a line, and the line without its comment. Both kinds of quotes keep spaces in a
+/// word. Single ones are removed, as in a shell; double ones stay, as part of an expression.
 fn split(line: &str) -> Result<(Vec<String>, &str), String> {
     let (mut words, mut word, mut open) = (Vec::new(), String::new(), None);
     let mut end = line.len();
@@ -202,13 +206,13 @@ fn parse<T: Parser>(words: &[String]) -> Result<T, String> {
     })
 }
 
-fn command(words: &mut [String], text: &str) -> Result<Command, String> {
+fn command(words: &mut [String], text: &str) -> Result<ScenarioCommand, String> {
     let verb = words.first_mut().ok_or("a command should follow the time")?;
     verb.make_ascii_lowercase();
     match verb.as_str() {
         "set" => {
             let (name, expr) = assignment(rest(text)).map_err(|why| why.0)?;
-            Ok(Command::Set(name, expr))
+            Ok(ScenarioCommand::Set(name, expr))
         }
         "node" | "clock" => Err(format!("'{verb}' takes no time before it")),
         known if COMMANDS.contains(&known) => parse(words),
@@ -254,13 +258,13 @@ impl Scenario {
             _ => {
                 let at = self.time(&first)?;
                 let command = command(&mut words[1..], rest(line))?;
-                if let Command::Submit(submit) = &command {
+                if let ScenarioCommand::Submit(submit) = &command {
                     *jobs += submit.count;
                 }
                 if *jobs > MAX_JOBS {
                     return Err(format!("a scenario has at most {MAX_JOBS} jobs"));
                 }
-                self.steps.push(Step {
+                self.steps.push(ScenarioStep {
                     at,
                     command,
                     text: rest(line).into(),
@@ -276,7 +280,9 @@ impl Scenario {
             word.parse().map_err(|why| format!("a line begins with a time, and {why}"))?;
         match self.steps.last() {
             _ if at > MAX_TIME => Err(format!("a scenario lasts at most {MAX_TIME}")),
-            Some(Step { command: Command::End, .. }) => Err("nothing may follow 'end'".into()),
+            Some(ScenarioStep { command: ScenarioCommand::End, .. }) => {
+                Err("nothing may follow 'end'".into())
+            }
             Some(last) if at < last.at => Err(format!(
                 "{at} is before the {} above it; times count from the start, and go in order",
                 last.at
