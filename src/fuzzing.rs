@@ -19,15 +19,15 @@ use crate::policy::{Policy, check};
 
 const NOW: i64 = 1_800_000_000;
 
-fn assert_harmless(text: impl Display) {
+fn assert_escaped(text: impl Display) {
     for line in text.to_string().split('\n') {
         assert_eq!(plain(line).to_string(), line, "a terminal would act on this");
     }
 }
 
 fn show(diagnostic: &Diagnostic) {
-    assert_harmless(diagnostic);
-    assert_harmless(diagnostic.excerpt());
+    assert_escaped(diagnostic);
+    assert_escaped(diagnostic.excerpt());
 }
 
 /// The first line is evaluated. Any others are the attributes `a` to `d` of both ads.
@@ -71,9 +71,9 @@ pub fn configuration(input: &[u8]) {
     }
 }
 
-struct Pretence;
+struct FakeSurroundings;
 
-impl Surroundings for Pretence {
+impl Surroundings for FakeSurroundings {
     fn read(&self, file: &str) -> Result<Arc<Source>> {
         Ok(Source::new(file, b"a, b c\n# note\n\nd\n"))
     }
@@ -94,7 +94,7 @@ pub fn submit_file(input: &[u8]) {
         environment: vec!["PATH=/bin".into(), b"LANG=\xff".to_vec().into()],
         now: ZonedDateTime::default(),
     };
-    match SubmitFile::read(source, submitter, &Pretence).and_then(|file| file.jobs(1)) {
+    match SubmitFile::read(source, submitter, &FakeSurroundings).and_then(|file| file.jobs(1)) {
         Ok((jobs, warnings)) => {
             warnings.iter().for_each(show);
             for job in jobs.iter().take(4) {
@@ -118,6 +118,6 @@ pub fn spool(input: &[u8]) {
     let now = Timestamp::from_second(NOW).expect("a time in range");
     let why = Why::new(&record, &replay.events, now, &TimeZone::UTC);
     serde_json::to_string(&why).expect("`why --json` can print it");
-    assert_harmless(why);
-    notes(&record).iter().for_each(assert_harmless);
+    assert_escaped(why);
+    notes(&record).iter().for_each(assert_escaped);
 }

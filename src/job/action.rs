@@ -1,4 +1,4 @@
-use super::{Signal, Suspender};
+use super::Signal;
 
 /// Something that a person does to a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,12 +32,5 @@ impl JobAction {
     /// repeat on a job that has finished.
     pub fn needs_processes(self) -> bool {
         matches!(self, Self::Suspend { .. } | Self::Signal(_))
-    }
-}
-
-impl Suspender {
-    /// Whose hold it is when the user `actor` suspends or continues a job of `owner`.
-    pub fn of(actor: u32, owner: u32) -> Self {
-        if actor == owner { Self::Operator } else { Self::Admin }
     }
 }

@@ -18,9 +18,11 @@ words! {
         Crashed = "crashed",
         Killing = "killing",
         Stuck = "stuck",
+        /// Policy keeps suspending and continuing the job.
         Flapping = "flapping",
+        /// A suspended job's memory was pushed out.
         Reclaimed = "reclaimed",
-        /// Something went wrong around the job, and the job goes on.
+        /// jobpen failed to do something for the job, which goes on.
         Warning = "warning",
         Requeued = "requeued",
         Finished = "finished",

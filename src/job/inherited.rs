@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-/// What an agent's job takes over from the process that submitted it.
+/// What an agent's job inherits from the process that submitted it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct InheritedLimits {
     /// Soft and hard, in the order of `/proc/PID/limits`.

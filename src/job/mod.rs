@@ -5,8 +5,10 @@ mod environment;
 mod event;
 mod id;
 mod inherited;
+mod invalid;
 mod ladder;
 mod limits;
+mod macros;
 mod record;
 mod resources;
 mod signal;
@@ -20,6 +22,7 @@ pub use environment::{current_environment, set_variable, variable};
 pub use event::{Event, EventKind};
 pub use id::{JobId, JobName};
 pub use inherited::InheritedLimits;
+pub use invalid::Invalid;
 pub use ladder::Ladder;
 pub use limits::{CpuList, Cpus, Limit, Limits};
 pub use record::{
@@ -33,58 +36,4 @@ pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, Owner, SignalTo, Submission, p
 pub use text::{OsText, plain, shell_words};
 pub use time::{Moment, Span};
 
-use crate::error::{Error, ErrorKind};
-
-/// A value that was refused. The text names the cause and the cure.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-impl From<Invalid> for Error {
-    fn from(invalid: Invalid) -> Self {
-        Self::of(ErrorKind::Invalid, invalid)
-    }
-}
-
-/// Stores a type as the text that its `Display` writes and its `FromStr` checks.
-macro_rules! serde_as_text {
-    ($type:ty) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let text = <String as serde::Deserialize>::deserialize(from)?;
-                text.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    };
-}
-use serde_as_text;
-
-/// Declares an enum whose variants are single words in JSON and in text.
-macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        pub enum $name {
-            $($(#[$doc])* #[serde(rename = $word)] $variant,)+
-        }
-        impl $name {
-            pub fn word(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)+
-                }
-            }
-        }
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.word())
-            }
-        }
-    };
-}
-use words;
+use macros::{serde_as_text, words};

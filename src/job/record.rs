@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{JobId, JobName, JobSpec, Ladder, Limit, Owner, Signal, Size, Span, words};
 
 words! {
+    /// Where a job is in its life cycle. A suspended job keeps its phase.
     Phase {
         Pending = "pending",
         Starting = "starting",
@@ -30,7 +31,15 @@ words! {
     }
 }
 
+impl Suspender {
+    /// Whose suspension it is when the user `actor` suspends or continues a job of `owner`.
+    pub fn of(actor: u32, owner: u32) -> Self {
+        if actor == owner { Self::Operator } else { Self::Admin }
+    }
+}
+
 words! {
+    /// How a job ended.
     Outcome {
         Exited = "exited",
         Signaled = "signaled",
@@ -53,6 +62,7 @@ words! {
         CpuTime = "cpu-time",
         Memory = "memory",
         Policy = "policy",
+        /// Policy, with `WANT_HOLD`: the job is not queued again.
         Hold = "hold",
         Preempted = "preempted",
         Drain = "drain",
@@ -62,13 +72,14 @@ words! {
 }
 
 impl Cause {
-    /// Whether a job with `--requeue` gets another turn after this.
+    /// Whether a job with `--requeue` gets another attempt after this.
     pub fn allows_requeue(self) -> bool {
         matches!(self, Self::Policy | Self::Preempted | Self::Drain | Self::Shutdown)
     }
 }
 
 words! {
+    /// Whether every crash in the job could be seen.
     #[derive(Default)]
     Coverage {
         Full = "full",
@@ -147,7 +158,7 @@ impl fmt::Display for Exit {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: i32,
-    /// The kernel's short name.
+    /// Its name in `/proc/PID/comm`.
     pub command: Option<String>,
 }
 
@@ -160,7 +171,7 @@ impl fmt::Display for Process {
     }
 }
 
-/// A process other than the main one that ended badly.
+/// A process other than the main one that crashed or failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Death {
     #[serde(flatten)]
@@ -192,11 +203,12 @@ impl fmt::Display for Death {
     }
 }
 
+/// A process that is still there long after SIGKILL.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StuckProcess {
     #[serde(flatten)]
     pub process: Process,
-    /// The kernel's letter; `D` is an uninterruptible wait.
+    /// Its state as `ps` shows it; `D` is an uninterruptible wait.
     pub state: Option<char>,
     /// The kernel function that it sleeps in.
     pub waiting_on: Option<String>,
@@ -230,6 +242,7 @@ pub struct StartFailure {
     pub message: String,
 }
 
+/// How jobpen stopped a job, and why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop {
     pub cause: Cause,
@@ -260,7 +273,8 @@ pub struct Usage {
     pub reclaimed_bytes: Option<Size>,
 }
 
-/// The bad ends of processes other than the main one. The lists are bounded; the rest is counted.
+/// The crashes and failures of processes other than the main one. Those that do not fit in the
+/// lists are only counted.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Findings {
@@ -295,6 +309,7 @@ impl Findings {
     }
 }
 
+/// The history stores this too, so fields are only ever added.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cpus, Invalid, JobName, Ladder, Limits, OsText, Size, Span, StopSignal, words};
 
 words! {
+    /// Which processes get the ladder's signals.
     #[derive(Default, clap::ValueEnum)]
     SignalTo {
         #[default]
@@ -16,6 +17,7 @@ words! {
 }
 
 words! {
+    /// What happens to the other processes when the main one ends.
     #[derive(Default, clap::ValueEnum)]
     OnMainExit {
         #[default]
@@ -26,6 +28,7 @@ words! {
 }
 
 words! {
+    /// What happens when the job reaches `--memory-high`.
     #[derive(Default, clap::ValueEnum)]
     OnMemoryHigh {
         #[default]
@@ -39,6 +42,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// A job's command and options, as given. What is `None` takes the node's default.
+///
+/// The serde attributes here are those of a request. `store/spec.rs` says how it is stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobSpec {
@@ -118,7 +123,7 @@ impl JobSpec {
         self.request_memory.or(self.limits.memory)
     }
 
-    /// The limits that stand for the job's requests, where it set none itself.
+    /// The limits that follow from the job's requests, where it set none itself.
     pub fn requested_limits(&self) -> Limits {
         let weight = |cpus: Cpus| (cpus.thousandths() / 10).clamp(1, 10_000) as u32;
         Limits {
@@ -132,7 +137,7 @@ impl JobSpec {
         program_name(&self.command.first().map(OsText::to_string).unwrap_or_default())
     }
 
-    /// Refuses what no single value shows to be wrong.
+    /// Refuses options that conflict, and values that their types allow and a job does not.
     pub fn check(&self) -> Result<(), Invalid> {
         let refuse = |why: &str| Err(Invalid(why.into()));
         if self.command.is_empty() {
@@ -154,7 +159,7 @@ impl JobSpec {
     }
 }
 
-/// A job as it is handed to the agent. The environment is apart, as it may hold secrets.
+/// A job as it is handed to the agent. The environment is kept out of the spec, as it may hold secrets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Submission {
     #[serde(flatten)]

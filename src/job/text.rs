@@ -1,4 +1,4 @@
-//! Text that comes from users: kept exactly, and shown harmlessly.
+//! Text that comes from users: stored exactly, and shown with control characters escaped.
 
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 /// An argument, variable or path, which need not be UTF-8.
 ///
-/// It is shown with `\xNN` for such a byte. It is stored with NUL and two hex digits, which is
-/// exact, as no such text can hold a NUL of its own.
+/// It is shown with `\xNN` for such a byte. In JSON that byte is a NUL and two hex digits. That
+/// cannot be mistaken, as the kernel allows no NUL in an argument, variable or path.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct OsText(Vec<u8>);

@@ -54,7 +54,7 @@ impl Span {
         Duration::from_micros(self.0)
     }
 
-    /// Drops the detail that nobody reads in a measured time.
+    /// Rounded for people: to 1 ms below a second, to 0.1 s below a minute, and then to 1 s.
     pub fn rounded(self) -> Self {
         let unit = match self.0 {
             ..1_000_000 => 1_000,
