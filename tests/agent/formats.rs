@@ -1,4 +1,4 @@
-//! What earlier releases stored and say. A new format gets new samples beside these.
+//! What other releases store and send. A new format gets new samples beside these.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
 
-use crate::node::{Node, OBEDIENT};
+use crate::node::{Node, OBEDIENT, assert_in};
 use crate::support::{Sandbox, assert_has, wait_for};
 use crate::wire::Wire;
 
@@ -36,6 +36,80 @@ fn a_history_of_format_1_opens() {
     assert_eq!(node.submit("true"), "6");
 }
 
+/// The history of an agent that is stopped.
+fn history(node: &Node) -> rusqlite::Connection {
+    rusqlite::Connection::open(node.state().join("history.db")).unwrap()
+}
+
+fn select(node: &Node, sql: &str) -> String {
+    history(node).query_row(sql, [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn jobs_with_values_of_a_newer_release_are_called_so_and_kept_for_it() {
+    let mut node = Node::new("START = Open =?= true");
+    node.wait(&node.submit("--attr Open=true true"));
+    node.submit("true");
+    node.stop(libc::SIGUSR2);
+    let newer = "UPDATE finished SET record = json_set(record, '$.outcome', 'out-of-disk');
+                 UPDATE unfinished SET ticket = json_set(ticket, '$.spec.signal_to', 'leader')";
+    history(&node).execute_batch(newer).unwrap();
+    let rows = "SELECT record || ticket || entries FROM finished, unfinished, environments
+                WHERE finished.id = 1 AND unfinished.id = 2 AND environments.id = 2";
+    let before = select(&node, rows);
+
+    let log = node.start();
+    assert_in(&log, "job 2: it is from a newer jobpen");
+    node.jobpen("show 1").exits(1).says("newer jobpen").says("outcome: 'out-of-disk'");
+    node.jobpen("kill 2").exits(1).says("newer jobpen").says("spec.signal_to: 'leader'");
+    node.ok("node set Open=true");
+    assert_has(&node.wait(&node.submit("true")), json!({"id": "3", "exit_code": 0}));
+    assert_has(&node.list("--all").into(), json!([{"id": "3"}]));
+    let log = log + &node.stop(libc::SIGTERM);
+    assert!(!log.contains("damaged"), "{log}");
+    assert_eq!(select(&node, rows), before);
+}
+
+#[test]
+fn a_queued_job_with_options_of_a_newer_release_can_be_killed() {
+    let mut node = Node::new("START = false");
+    let id = node.submit("true");
+    node.stop(libc::SIGUSR2);
+    let newer =
+        "UPDATE unfinished SET ticket = json_set(ticket, '$.spec.limits.io', 1, '$.after', 2)";
+    history(&node).execute_batch(newer).unwrap();
+    assert!(!node.start().contains("damaged"));
+    assert_eq!(node.show(&id)["phase"], "pending");
+    assert_eq!(node.jobpen("kill --json 1").exits(0).json()["outcome"], "not-started");
+}
+
+#[test]
+fn a_running_job_with_options_of_a_newer_release_is_adopted_and_queued_again_with_them() {
+    let mut node = Node::new("");
+    let id = node.launch(&format!("--requeue {OBEDIENT}"));
+    node.stop(libc::SIGUSR2);
+    let newer = "UPDATE unfinished SET ticket = json_set(ticket, '$.spec.gpus', 'two')";
+    history(&node).execute_batch(newer).unwrap();
+    // The keeper appends, so it does not mind that the file grows.
+    let spool = fs::read_to_string(node.spool(&id)).unwrap();
+    fs::write(node.spool(&id), spool.replacen(r#""spec":{"#, r#""spec":{"gpus":"two","#, 1))
+        .unwrap();
+    assert!(!node.start().contains("damaged"));
+    assert_eq!(node.show(&id)["phase"], "running");
+    node.stop(libc::SIGTERM);
+    let stored: Value = select(&node, "SELECT ticket FROM unfinished").parse().unwrap();
+    assert_has(&stored, json!({"attempt": 2, "spec": {"gpus": "two"}}));
+}
+
+#[test]
+fn the_agent_refuses_a_history_of_a_newer_format() {
+    let node = Node::stopped(Sandbox::new(), "");
+    history(&node).execute_batch("PRAGMA user_version = 2; CREATE TABLE jobs (id)").unwrap();
+    let before = fs::read(node.state().join("history.db")).unwrap();
+    node.jobpen("agent").exits(1).says("it has format 2, from a newer jobpen");
+    assert!(fs::read(node.state().join("history.db")).unwrap() == before);
+}
+
 #[test]
 #[ignore = "needs root"]
 fn the_agent_takes_over_a_keeper_of_protocol_1() {
@@ -51,8 +125,9 @@ fn the_agent_takes_over_a_keeper_of_protocol_1() {
     listener.set_nonblocking(true).unwrap();
     node.start();
     let mut agent = Wire::new(wait_for("the agent", || listener.accept().ok()).0, b'\n');
-    let deeds = "for deed in suspend continue 'signal WINCH' vacate kill; do jobpen $deed 7; done";
-    let operator = node.spawn(deeds);
+    let actions =
+        "for action in suspend continue 'signal WINCH' vacate kill; do jobpen $action 7; done";
+    let operator = node.spawn(actions);
     for (direction, line) in script.lines().filter_map(|line| line.split_once(' ')) {
         match direction {
             "<" => assert!(agent.send(line)),

@@ -97,3 +97,30 @@ fn a_full_disk_stops_no_running_job_and_refuses_a_new_one() {
         assert_eq!(event["seq"], seq);
     }
 }
+
+#[test]
+fn a_job_with_options_of_a_newer_release_is_shown_without_them() {
+    let newer = FORMAT_1
+        .replace(r#""name":"align""#, r#""name":"align","gpus":1,"limits":{"io":2}"#)
+        .replace(r#""state":{"#, r#""state":{"devices":[0],"#);
+    assert_eq!(with_spool(&newer).show("align"), with_spool(FORMAT_1).show("align"));
+}
+
+#[test]
+fn a_spool_with_a_value_of_a_newer_release_is_called_so_and_left_as_it_is() {
+    for (old, new) in [
+        (r#""on_main_exit":"vacate""#, r#""on_main_exit":"restart""#),
+        (r#""event":"finished""#, r#""event":"archived""#),
+        (r#""stage":{"finished""#, r#""stage":{"epilog""#),
+        (r#""cause":"main-exited""#, r#""cause":"disk""#),
+        (r#"{"version":1,"events""#, r#"{"version":2,"events""#),
+    ] {
+        let newer = FORMAT_1.replace(old, new);
+        let sandbox = with_spool(&newer);
+        for command in ["show r1", "kill r1", "wait r1"] {
+            let output = sandbox.jobpen(command).says("newer jobpen");
+            assert!(!output.err.contains("damaged"), "{}", output.err);
+        }
+        sandbox.run("cat $JOBPEN_RUNTIME_DIR/*/r1.spool").prints(&newer);
+    }
+}

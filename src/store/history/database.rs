@@ -1,211 +1,153 @@
-//! The tables, and every statement on them.
+//! Every statement on the history's tables.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::types::Type;
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, Params, Row, params};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::{Finished, NodeState, Unfinished, Write, repair};
-use crate::error::{Context, Result, fail};
+use super::columns::{self, asked_for, if_readable};
+use super::id_ceiling::IdCeiling;
+use super::scrub::ScrubSchedule;
+use super::{Finished, NodeState, Unfinished, Write, repair, schema};
+use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{Event, JobId, Record, plain};
+use crate::store::{UnknownFields, json};
 
-/// Kept in `user_version`.
-const VERSION: u32 = 1;
-
-const SCHEMA: &str = "
-    CREATE TABLE unfinished (id INTEGER PRIMARY KEY, ticket TEXT NOT NULL, events TEXT NOT NULL);
-    CREATE TABLE environments (id INTEGER PRIMARY KEY, entries TEXT NOT NULL);
-    CREATE TABLE finished (
-        id INTEGER PRIMARY KEY, uid INTEGER NOT NULL, name TEXT, finished_at INTEGER NOT NULL,
-        record TEXT NOT NULL, events TEXT NOT NULL
-    );
-    CREATE INDEX finished_by_name ON finished (uid, name) WHERE name IS NOT NULL;
-    CREATE INDEX finished_by_time ON finished (finished_at);
-    CREATE TABLE node (id INTEGER PRIMARY KEY CHECK (id = 1), state TEXT NOT NULL, last_job INTEGER NOT NULL);
-    INSERT INTO node VALUES (1, '{}', 0);
-";
-pub(super) const TABLES: [&str; 4] = ["unfinished", "environments", "finished", "node"];
-
-/// An erased environment lingers in the write-ahead log until that is emptied, which costs two
-/// more flushes. So it is done at most this often.
-const SCRUB_EVERY: Duration = Duration::from_millis(100);
-const SCRUB_AFTER_FAILURE: Duration = Duration::from_secs(10);
-
+/// How much text one read may give, as a command line may be megabytes long.
 const PAGE_BYTES: usize = 1 << 20;
 const NEWEST_BYTES: usize = 8 << 20;
+
+const SELECT_UNFINISHED: &str =
+    "SELECT id, ticket, events, entries FROM unfinished LEFT JOIN environments USING (id)";
 
 pub struct Database {
     connection: Connection,
     path: PathBuf,
-    ids: repair::IdCeiling,
+    ids: IdCeiling,
     /// Set while a repair has yet to succeed.
     is_closed: bool,
-    has_erased: bool,
-    next_scrub: Instant,
+    scrubs: ScrubSchedule,
 }
 
 fn key(id: JobId) -> i64 {
     i64::try_from(id.number()).unwrap_or(i64::MAX)
 }
 
-fn json(value: &impl Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value)
-        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+fn text(value: &impl Serialize) -> Result<String> {
+    json::write_with_unknown(value, &UnknownFields::default())
 }
 
-fn parsed<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
-    let damaged = |error: serde_json::Error| {
-        rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
-    };
-    serde_json::from_slice(row.get_ref(column)?.as_bytes().unwrap_or_default()).map_err(damaged)
+fn is_damage<T>(result: &Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Damaged)
 }
 
-/// SQLite cannot see damage inside a value. Such a row is named and skipped, and the rest is read.
-fn unless_damaged<T>(row: &Row, value: rusqlite::Result<T>) -> rusqlite::Result<Option<T>> {
-    let id: i64 = row.get(0)?;
-    Ok(value.map_err(|error| tracing::error!("job {id} is damaged in the history: {error}")).ok())
-}
-
-fn finished(row: &Row) -> rusqlite::Result<Option<Finished>> {
-    unless_damaged(
-        row,
-        parsed(row, 1).and_then(|record| Ok(Finished { record, events: parsed(row, 2)? })),
-    )
-}
-
-/// Gives the format's version too. An empty file gets the tables.
-pub(super) fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
-    // SQLite gives its other files the mode of this one. A failure here shows in the next line.
-    drop(std::fs::File::options().append(true).create(true).mode(0o600).open(path));
-    let connection = Connection::open(path)?;
-    // With one user there is no need for the shared-memory file, which a full disk would refuse.
-    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA secure_delete = ON")?;
-    let version = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-    if version <= VERSION {
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+/// Like [`schema::connect`], and looks for damage.
+fn connect_and_check(path: &Path) -> Result<(Connection, bool)> {
+    let (connection, is_new) = schema::connect(path)?;
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        fail!(kind: ErrorKind::Damaged, "{verdict}");
     }
-    if version == 0 {
-        connection
-            .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?;
-    }
-    Ok((connection, version))
+    Ok((connection, is_new))
 }
 
 impl Database {
     /// Opens the history in `dir`. A damaged one is set aside, and all that can be read is kept.
+    /// One from a newer release is refused.
     pub fn open(dir: &Path) -> Result<Self> {
         let path = dir.join("history.db");
         let what = || format!("cannot open the history {}", plain(path.display()));
-        let ids = repair::IdCeiling::open(dir)?;
-        let checked = connect(&path).and_then(|(connection, version)| {
-            let verdict: String =
-                connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-            Ok((verdict == "ok").then_some((connection, version)))
-        });
-        let (connection, is_whole) = match checked {
-            Ok(Some((_, version))) if version > VERSION => {
-                fail!("{}: it has format {version}, from a newer jobpen; use that release", what())
-            }
-            Ok(Some((connection, version))) => (connection, version > 0),
-            Err(error) if !repair::is_damage(&error) => return Err(error).context(what),
-            Ok(None) | Err(_) => (repair::rebuild(&path, ids.ceiling())?, false),
-        };
-        let next_scrub = Instant::now();
-        let database = Self {
-            connection,
-            path: path.clone(),
-            ids,
-            is_closed: false,
-            has_erased: true,
-            next_scrub,
-        };
-        if !is_whole {
-            database.note_job(database.ids.ceiling()).context(what)?;
+        let ids = IdCeiling::open(dir)?;
+        let mut opened = connect_and_check(&path);
+        if is_damage(&opened) {
+            opened = repair::rebuild(&path, ids.ceiling()).map(|connection| (connection, true));
+        }
+        let (connection, is_new) = opened.context(what)?;
+        let scrubs = ScrubSchedule::new(Instant::now());
+        let database = Self { connection, path: path.clone(), ids, is_closed: false, scrubs };
+        if is_new {
+            database.raise_last_job(database.ids.ceiling()).context(what)?;
         }
         Ok(database)
     }
 
-    /// Runs `work`; if that meets damage, repairs the history and runs it again.
-    pub(super) fn with_repair<T>(
-        &mut self,
-        work: impl Fn(&Self) -> rusqlite::Result<T>,
-    ) -> Result<T> {
+    /// Runs `work`; if that meets damage to the file, repairs it and runs `work` again.
+    pub(super) fn with_repair<T>(&mut self, work: impl Fn(&Self) -> Result<T>) -> Result<T> {
         let result = match (!self.is_closed).then(|| work(self)) {
-            Some(result) if !result.as_ref().is_err_and(repair::is_damage) => result,
+            Some(result) if !is_damage(&result) => result,
             _ => {
-                let what = || "cannot repair the history";
-                // Closed first, as closing removes the files beside it by name.
-                self.connection = Connection::open_in_memory().context(what)?;
+                // The old connection goes first, as SQLite removes the write-ahead log by name
+                // when it closes one.
+                self.connection =
+                    Connection::open_in_memory().context(|| "cannot repair the history")?;
                 self.is_closed = true;
                 self.connection = repair::rebuild(&self.path, self.ids.ceiling())?;
                 self.is_closed = false;
-                self.note_job(self.ids.ceiling()).and_then(|()| work(self))
+                self.raise_last_job(self.ids.ceiling()).and_then(|()| work(self))
             }
         };
-        result.context(|| format!("cannot use the history {}", plain(self.path.display())))
+        match result {
+            // That is about one job, and nothing is wrong with the history.
+            Err(error) if error.kind() == ErrorKind::FromNewerRelease => Err(error),
+            _ => {
+                result.context(|| format!("cannot use the history {}", plain(self.path.display())))
+            }
+        }
     }
 
+    /// Makes all of the writes, or none.
     pub(super) fn commit(&mut self, writes: &[Write]) -> Result<()> {
         if writes.is_empty() {
             return Ok(());
         }
-        let newest = |write: &Write| match write {
-            Write::Unfinished(jobs) => jobs.iter().map(|job| key(job.ticket.id)).max(),
-            Write::Finished(job) => Some(key(job.record.id)),
-            Write::Node(_) | Write::Prune { .. } => None,
+        let newest = writes.iter().filter_map(Write::newest_job).max().map(key);
+        newest.map_or(Ok(()), |id| self.ids.raise_above(id))?;
+        let finished: BTreeSet<JobId> = writes.iter().filter_map(Write::finished_job).collect();
+        let is_outdated = |write: &Write| match write {
+            Write::Unfinished(jobs) => jobs.iter().all(|job| finished.contains(&job.ticket.id)),
+            _ => false,
         };
-        let newest = writes.iter().filter_map(newest).max();
-        newest.map_or(Ok(()), |id| self.ids.cover(id))?;
-        let finished: BTreeSet<JobId> = (writes.iter())
-            .filter_map(
-                |write| if let Write::Finished(job) = write { Some(job.record.id) } else { None },
-            )
-            .collect();
-        let is_outdated = |write: &Write| matches!(write, Write::Unfinished(jobs) if jobs.iter().all(|job| finished.contains(&job.ticket.id)));
-        self.has_erased |= self.with_repair(|database| {
+        let has_erased = self.with_repair(|database| {
             let transaction = database.connection.unchecked_transaction()?;
             let mut has_erased = false;
             for write in writes.iter().filter(|write| !is_outdated(write)) {
                 has_erased |= database.apply(write)?;
             }
-            newest.map_or(Ok(()), |id| database.note_job(id))?;
-            transaction.commit().map(|()| has_erased)
+            newest.map_or(Ok(()), |id| database.raise_last_job(id))?;
+            transaction.commit()?;
+            Ok(has_erased)
         })?;
+        if has_erased {
+            self.scrubs.note_erasure();
+        }
         Ok(())
     }
 
-    fn run(&self, sql: &str, parameters: impl rusqlite::Params) -> rusqlite::Result<usize> {
-        self.connection.prepare_cached(sql)?.execute(parameters)
+    fn run(&self, sql: &str, parameters: impl Params) -> Result<usize> {
+        Ok(self.connection.prepare_cached(sql)?.execute(parameters)?)
     }
 
-    fn note_job(&self, id: i64) -> rusqlite::Result<()> {
+    fn raise_last_job(&self, id: i64) -> Result<()> {
         self.run("UPDATE node SET last_job = ?1 WHERE last_job < ?1", [id]).map(drop)
     }
 
     /// Says whether an environment was erased.
-    fn apply(&self, write: &Write) -> rusqlite::Result<bool> {
+    fn apply(&self, write: &Write) -> Result<bool> {
         let erase = |id| self.run("DELETE FROM environments WHERE id = ?", [key(id)]);
         let mut erased = 0;
         match write {
             Write::Unfinished(jobs) => {
-                for Unfinished { ticket, events, environment } in jobs {
-                    let id = key(ticket.id);
-                    self.run(
-                        "REPLACE INTO unfinished VALUES (?, ?, ?)",
-                        params![id, json(ticket)?, json(events)?],
-                    )?;
+                for Unfinished { ticket: job, events, environment } in jobs {
+                    let (id, stored) = (key(job.id), json::write_with_unknown(job, &job.unknown)?);
+                    let row = params![id, stored, text(events)?];
+                    self.run("REPLACE INTO unfinished VALUES (?, ?, ?)", row)?;
                     match environment {
-                        None => erased += erase(ticket.id)?,
+                        None => erased += erase(job.id)?,
                         Some(entries) => {
-                            self.run(
-                                "INSERT OR IGNORE INTO environments VALUES (?, ?)",
-                                params![id, json(entries)?],
-                            )?;
+                            let row = params![id, text(entries)?];
+                            self.run("INSERT OR IGNORE INTO environments VALUES (?, ?)", row)?;
                         }
                     }
                 }
@@ -215,15 +157,21 @@ impl Database {
                 let name = record.name.as_ref().map(|name| name.as_str());
                 let at = record.finished_at.unwrap_or(record.submitted_at).as_millisecond();
                 let row =
-                    params![key(record.id), record.uid, name, at, json(record)?, json(events)?];
+                    params![key(record.id), record.uid, name, at, text(record)?, text(events)?];
                 self.run("REPLACE INTO finished VALUES (?, ?, ?, ?, ?, ?)", row)?;
                 self.run("DELETE FROM unfinished WHERE id = ?", [key(record.id)])?;
                 erased += erase(record.id)?;
             }
-            Write::Node(state) => drop(self.run("UPDATE node SET state = ?", [json(state)?])?),
+            Write::Node(state) => {
+                let unknown = self.stored_node()?.map(|(_, unknown)| unknown).unwrap_or_default();
+                self.run(
+                    "UPDATE node SET state = ?",
+                    [json::write_with_unknown(state, &unknown)?],
+                )?;
+            }
             Write::Prune { before, keep } => {
                 self.run("DELETE FROM finished WHERE finished_at < ?", [before.as_millisecond()])?;
-                // There are no more jobs than ids, and counting the ids is free.
+                // This saves a scan of the table until more than `keep` ids have been given.
                 if self.last_job()? > u64::from(*keep) {
                     let excess = "SELECT id FROM finished ORDER BY finished_at DESC, id DESC LIMIT -1 OFFSET ?";
                     self.run(&format!("DELETE FROM finished WHERE id IN ({excess})"), [keep])?;
@@ -233,119 +181,119 @@ impl Database {
         Ok(erased > 0)
     }
 
+    /// How long until [`Self::scrub`] should be called. `None` if it has nothing to do.
     pub(super) fn scrub_due_in(&self) -> Option<Duration> {
-        self.has_erased.then(|| self.next_scrub.saturating_duration_since(Instant::now()))
+        self.scrubs.due_in(Instant::now())
     }
 
-    pub(super) fn scrub_now(&mut self) {
-        self.next_scrub = Instant::now();
-        self.scrub_if_due();
-    }
-
-    pub(super) fn scrub_if_due(&mut self) {
-        if self.scrub_due_in() == Some(Duration::ZERO) {
+    /// Empties the write-ahead log, if that may hold a deleted environment.
+    pub(super) fn scrub(&mut self) {
+        if self.scrub_due_in().is_some() {
             let scrubbed = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-            self.has_erased = scrubbed.is_err();
-            self.next_scrub =
-                Instant::now() + if self.has_erased { SCRUB_AFTER_FAILURE } else { SCRUB_EVERY };
+            self.scrubs.note_scrub(scrubbed.is_ok(), Instant::now());
             if let Err(error) = scrubbed {
                 tracing::warn!("cannot yet erase environments from the history's log: {error}");
             }
         }
     }
 
+    /// What `read` makes of the rows, up to the one that takes their text past `max_bytes`.
     fn rows<T>(
         &self,
+        max_bytes: usize,
         sql: &str,
-        parameters: impl rusqlite::Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<Option<T>>,
-    ) -> rusqlite::Result<Vec<T>> {
+        parameters: impl Params,
+        read: impl Fn(&Row) -> Result<Option<T>>,
+    ) -> Result<Vec<T>> {
         let mut statement = self.connection.prepare_cached(sql)?;
-        statement.query_map(parameters, read)?.filter_map(Result::transpose).collect()
-    }
-
-    /// Stops after the row that takes the text past `most`, as a command line may be megabytes long.
-    fn rows_within<T>(
-        &self,
-        most: usize,
-        sql: &str,
-        parameters: impl rusqlite::Params,
-        mut read: impl FnMut(&Row) -> rusqlite::Result<Option<T>>,
-    ) -> rusqlite::Result<Vec<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let columns = statement.column_count();
+        let width = statement.column_count();
         let (mut rows, mut found, mut bytes) = (statement.query(parameters)?, Vec::new(), 0);
-        while bytes <= most
+        while bytes <= max_bytes
             && let Some(row) = rows.next()?
         {
-            for column in 0..columns {
-                bytes += row.get_ref(column)?.as_bytes().map_or(0, <[u8]>::len);
+            for column in 0..width {
+                bytes += columns::text(row, column)?.len();
             }
             found.extend(read(row)?);
         }
         Ok(found)
     }
 
+    /// What `read` makes of the first row, if there is one.
+    fn row<T>(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        read: impl Fn(&Row) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        statement.query(parameters)?.next()?.map_or(Ok(None), read)
+    }
+
     /// The highest id that was ever given.
-    pub fn last_job(&self) -> rusqlite::Result<u64> {
-        let last = self.connection.query_row("SELECT last_job FROM node", [], |row| row.get(0));
-        last.map(|last: i64| last.unsigned_abs())
+    pub fn last_job(&self) -> Result<u64> {
+        let sql = "SELECT max(last_job, (SELECT ifnull(max(id), 0) FROM unfinished)) FROM node";
+        Ok(self.connection.query_row(sql, [], |row| row.get::<_, i64>(0))?.unsigned_abs())
     }
 
-    pub fn node(&self) -> rusqlite::Result<NodeState> {
-        let state =
-            self.connection.query_row("SELECT state FROM node", [], |row| Ok(parsed(row, 0)))?;
-        Ok(state.unwrap_or_else(|error| {
-            tracing::error!(
-                "`drain` and `node set` are damaged in the history, and undone: {error}"
-            );
-            NodeState::default()
-        }))
-    }
-
-    pub fn unfinished(&self) -> rusqlite::Result<Vec<Unfinished>> {
-        let sql = "SELECT id, ticket, events, entries FROM unfinished LEFT JOIN environments USING (id) ORDER BY id";
-        self.rows(sql, [], |row| {
-            let job = parsed(row, 1).and_then(|ticket| {
-                Ok(Unfinished { ticket, events: parsed(row, 2)?, environment: parsed(row, 3).ok() })
-            });
-            unless_damaged(row, job)
+    /// `None` if it is damaged.
+    fn stored_node(&self) -> Result<Option<(NodeState, UnknownFields)>> {
+        self.row("SELECT state FROM node", [], |row| {
+            match json::parse_with_unknown(columns::text(row, 0)?) {
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    let what = "`drain` and `node set` are damaged in the history, and undone";
+                    tracing::error!("{what}: {error}");
+                    Ok(None)
+                }
+                state => state.map(Some),
+            }
         })
     }
 
-    pub fn finished(&self, id: JobId) -> rusqlite::Result<Option<Finished>> {
-        let sql = "SELECT id, record, events FROM finished WHERE id = ?";
-        Ok(self.rows(sql, [key(id)], finished)?.pop())
+    pub fn node(&self) -> Result<NodeState> {
+        Ok(self.stored_node()?.map(|(state, _)| state).unwrap_or_default())
     }
 
-    pub fn newest_named(&self, uid: u32, name: &str) -> rusqlite::Result<Option<JobId>> {
+    /// Here and in each list below, a job that this release cannot read is logged and left out.
+    pub fn unfinished(&self) -> Result<Vec<Unfinished>> {
+        let sql = format!("{SELECT_UNFINISHED} ORDER BY id");
+        self.rows(usize::MAX, &sql, [], |row| if_readable(row, columns::unfinished))
+    }
+
+    /// Fails with the kind `FromNewerRelease` if the job is here, finished or not, and only a newer
+    /// release can read it. Nothing may then be written for that job.
+    pub fn finished(&self, id: JobId) -> Result<Option<Finished>> {
+        let sql = "SELECT id, record, events FROM finished WHERE id = ?";
+        let job = self.row(sql, [key(id)], |row| asked_for(row, columns::finished))?;
+        if job.is_none() {
+            let sql = format!("{SELECT_UNFINISHED} WHERE id = ?");
+            self.row(&sql, [key(id)], |row| asked_for(row, columns::unfinished))?;
+        }
+        Ok(job)
+    }
+
+    pub fn newest_named(&self, uid: u32, name: &str) -> Result<Option<JobId>> {
         let sql = "SELECT id FROM finished WHERE uid = ? AND name = ? ORDER BY id DESC LIMIT 1";
-        let id = self.connection.query_row(sql, params![uid, name], |row| row.get(0)).optional()?;
-        Ok(id.map(|id: i64| JobId::Agent(id.unsigned_abs())))
+        self.row(sql, params![uid, name], |row| columns::id(row).map(Some))
     }
 
     /// Newest first. Here and below, fewer come if they are large.
-    pub fn newest(&self, count: u32) -> rusqlite::Result<Vec<Finished>> {
-        self.rows_within(
-            NEWEST_BYTES,
-            "SELECT id, record, events FROM finished ORDER BY id DESC LIMIT ?",
-            [count],
-            finished,
-        )
+    pub fn newest(&self, count: u32) -> Result<Vec<Finished>> {
+        let sql = "SELECT id, record, events FROM finished ORDER BY id DESC LIMIT ?";
+        self.rows(NEWEST_BYTES, sql, [count], |row| if_readable(row, columns::finished))
     }
 
     /// The events of each of the newest jobs.
-    pub fn newest_events(&self, count: u32) -> rusqlite::Result<Vec<Vec<Event>>> {
+    pub fn newest_events(&self, count: u32) -> Result<Vec<Vec<Event>>> {
         let sql = "SELECT id, events FROM finished ORDER BY id DESC LIMIT ?";
-        self.rows_within(NEWEST_BYTES, sql, [count], |row| unless_damaged(row, parsed(row, 1)))
+        self.rows(NEWEST_BYTES, sql, [count], |row| if_readable(row, columns::events))
     }
 
-    /// The records after `after`, oldest first. One that is damaged is `None`.
-    pub fn page(&self, after: JobId, count: u32) -> rusqlite::Result<Vec<(JobId, Option<Record>)>> {
+    /// The records after `after`, oldest first. One that cannot be read is `None`.
+    pub fn page(&self, after: JobId, count: u32) -> Result<Vec<(JobId, Option<Record>)>> {
         let sql = "SELECT id, record FROM finished WHERE id > ? ORDER BY id LIMIT ?";
-        self.rows_within(PAGE_BYTES, sql, params![key(after), count], |row| {
-            let id = JobId::Agent(row.get::<_, i64>(0)?.unsigned_abs());
-            Ok(Some((id, unless_damaged(row, parsed(row, 1))?)))
+        self.rows(PAGE_BYTES, sql, params![key(after), count], |row| {
+            Ok(Some((columns::id(row)?, if_readable(row, columns::record)?)))
         })
     }
 }

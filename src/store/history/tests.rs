@@ -1,7 +1,12 @@
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
 use super::*;
+use crate::error::ErrorKind;
+use crate::job::{JobId, JobSpec, Owner, Record};
 
 fn finished(number: u64) -> Write {
     let spec = JobSpec { command: vec!["work".into()], ..JobSpec::default() };
@@ -86,8 +91,155 @@ fn a_repair_that_fails_is_tried_again() {
     let obstacle = dir.path().join("history.db.new");
     std::fs::create_dir(&obstacle).unwrap();
     let damage = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT);
-    database.with_repair::<()>(|_| Err(rusqlite::Error::SqliteFailure(damage, None))).unwrap_err();
+    let damage = || rusqlite::Error::SqliteFailure(damage, None).into();
+    database.with_repair::<()>(|_| Err(damage())).unwrap_err();
     std::fs::remove_dir(&obstacle).unwrap();
     database.commit(&[finished(4)]).unwrap();
     assert_eq!(ids(&database), [1, 2, 3, 4]);
+}
+
+/// The sample of format 1, after `sql`. Its jobs 1 to 3 have finished, and 4 and 5 are queued.
+fn sample_after(sql: &str) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("history.db");
+    std::fs::write(&path, include_bytes!("../../../tests/data/formats/history-1.db")).unwrap();
+    rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap();
+    dir
+}
+
+/// The first column of each row, from a history that is closed.
+fn select(dir: &Path, sql: &str) -> Vec<String> {
+    let connection = rusqlite::Connection::open(dir.join("history.db")).unwrap();
+    let mut statement = connection.prepare(sql).unwrap();
+    statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+}
+
+/// Reads the queue and the node's state, and stores them again.
+fn rewrite(dir: &Path) -> Vec<Unfinished> {
+    let mut database = Database::open(dir).unwrap();
+    let (jobs, node) = (database.unfinished().unwrap(), database.node().unwrap());
+    database.commit(&[Write::Unfinished(jobs.clone()), Write::Node(node)]).unwrap();
+    jobs
+}
+
+const EVERYTHING: &str = "
+    SELECT ticket || events FROM unfinished UNION ALL SELECT record || events FROM finished
+    UNION ALL SELECT entries FROM environments UNION ALL SELECT state FROM node";
+
+#[test]
+fn the_queue_of_format_1_is_all_known_and_is_written_as_it_was() {
+    let dir = sample_after("");
+    let before = select(dir.path(), EVERYTHING);
+    let notices = rewrite(dir.path()).into_iter().map(|job| job.ticket.unknown.notice());
+    assert_eq!(Vec::from_iter(notices), [None, None]);
+    assert_eq!(select(dir.path(), EVERYTHING), before);
+}
+
+#[test]
+fn unknown_fields_of_a_queued_job_and_of_the_node_are_written_back() {
+    let dir = sample_after(
+        "UPDATE unfinished SET ticket = json_set(ticket, '$.after', json('[1,2]'), '$.spec.gpus', 2,
+             '$.spec.limits.io', json('{\"read\":1.5}'), '$.owner.group', 'lab') WHERE id = 5;
+         UPDATE node SET state = json_set(state, '$.reason', 'repairs')",
+    );
+    let stored = || -> Vec<Value> {
+        let texts =
+            select(dir.path(), "SELECT ticket FROM unfinished UNION ALL SELECT state FROM node");
+        texts.iter().map(|text| text.parse().unwrap()).collect()
+    };
+    let mut expected = stored();
+    let mut job = rewrite(dir.path()).pop().unwrap();
+    let notice = job.ticket.unknown.notice().unwrap();
+    assert!(notice.ends_with("its after, owner.group, spec.gpus, spec.limits.io"), "{notice}");
+    job.ticket.logged = 1;
+    Database::open(dir.path()).unwrap().commit(&[Write::Unfinished(vec![job])]).unwrap();
+    expected[1]["logged"] = json!(1);
+    assert_eq!(stored(), expected);
+}
+
+#[test]
+fn a_queued_job_that_cannot_be_read_stays_and_keeps_its_id() {
+    let newer = Err(ErrorKind::FromNewerRelease);
+    for (change, outcome) in [
+        ("ticket = json_set(ticket, '$.spec.on_main_exit', 'restart')", newer),
+        ("ticket = json_set(ticket, '$.spec.signal', 'SIGNEW')", newer),
+        ("events = json_set(events, '$[0].event', 'held')", newer),
+        ("ticket = json_set(ticket, '$.spec.command', 7)", Ok(false)),
+        ("ticket = 'junk'", Ok(false)),
+    ] {
+        let dir = sample_after(&format!(
+            "UPDATE unfinished SET {change} WHERE id = 5; UPDATE node SET last_job = 0"
+        ));
+        let before = select(dir.path(), EVERYTHING);
+        assert_eq!(rewrite(dir.path()).len(), 1, "{change}");
+        assert_eq!(select(dir.path(), EVERYTHING), before);
+        let database = Database::open(dir.path()).unwrap();
+        assert_eq!(database.last_job(), Ok(5));
+        let found = database.finished(JobId::Agent(5));
+        assert_eq!(found.map(|job| job.is_some()).map_err(|it| it.kind()), outcome, "{change}");
+    }
+}
+
+#[test]
+fn a_queued_job_whose_environment_is_damaged_is_read_without_it() {
+    let dir = sample_after("UPDATE environments SET entries = 'junk' WHERE id = 5");
+    let jobs = Database::open(dir.path()).unwrap().unfinished().unwrap();
+    assert_eq!(Vec::from_iter(jobs.iter().map(|job| job.environment.is_some())), [true, false]);
+}
+
+#[test]
+fn a_finished_job_from_a_newer_release_is_called_so_and_hides_no_other() {
+    let newer = Err(ErrorKind::FromNewerRelease);
+    for (change, outcome) in [
+        ("record = json_set(record, '$.gpus', 1, '$.usage.disk', 2)", Ok(true)),
+        ("record = json_set(record, '$.version', 2)", newer),
+        ("record = '{\"version\":2}'", newer),
+        ("record = json_set(record, '$.phase', 'archived')", newer),
+        ("record = json_set(record, '$.outcome', 'out-of-disk')", newer),
+        ("record = json_set(record, '$.stop.cause', 'disk')", newer),
+        ("events = json_set(events, '$[1].event', 'held')", newer),
+        ("record = json_remove(record, '$.phase')", Ok(false)),
+        ("events = 'junk'", Ok(false)),
+    ] {
+        let dir = sample_after(&format!("UPDATE finished SET {change} WHERE id = 2"));
+        let mut database = Database::open(dir.path()).unwrap();
+        let found = database.with_repair(|database| database.finished(JobId::Agent(2)));
+        assert_eq!(found.map(|job| job.is_some()).map_err(|it| it.kind()), outcome, "{change}");
+        assert_eq!(database.newest(9).unwrap().len(), 2 + usize::from(outcome == Ok(true)));
+        assert_eq!(ids(&database), [1, 2, 3]);
+    }
+}
+
+#[test]
+fn a_newer_format_is_not_repaired() {
+    let harms: [fn(&std::fs::File, u64); 3] = [
+        |_, _| {},
+        |file, length| file.write_all_at(&[0xa5; 4096], length - 4096).unwrap(),
+        |file, length| file.set_len(length - 4096).unwrap(),
+    ];
+    for harm in harms {
+        let dir = sample_after("PRAGMA user_version = 2");
+        damage(dir.path(), harm);
+        let before = std::fs::read(dir.path().join("history.db")).unwrap();
+        assert_eq!(Database::open(dir.path()).err().unwrap().kind(), ErrorKind::FromNewerRelease);
+        assert!(std::fs::read(dir.path().join("history.db")).unwrap() == before);
+    }
+}
+
+#[test]
+fn a_repair_keeps_the_rows_of_a_newer_release() {
+    let dir = sample_after("UPDATE unfinished SET events = json_set(events, '$[0].event', 'held')");
+    let before = select(dir.path(), EVERYTHING);
+    drop(super::repair::rebuild(&dir.path().join("history.db"), 5).unwrap());
+    assert_eq!(select(dir.path(), EVERYTHING), before);
+}
+
+#[tokio::test]
+async fn a_read_sees_the_writes_before_it_even_if_they_may_wait() {
+    let dir = tempfile::tempdir().unwrap();
+    let history = History::serve(Database::open(dir.path()).unwrap()).unwrap();
+    history.write_soon(finished(1));
+    let second = history.write_batched(finished(2), true);
+    assert_eq!(history.read(|database| Ok(ids(database))).await, Ok(vec![1, 2]));
+    assert_eq!(second.await, Ok(()));
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Spool;
+use super::file::{Spool, list};
 use crate::error::{Context, Result};
 use crate::job::{JobId, plain};
 use crate::linux::{clock, dirs};
@@ -48,7 +48,7 @@ impl AgentSpools {
     }
 
     pub fn attempts(&self) -> Result<Vec<(JobId, u32)>> {
-        super::list(&self.0, |stem| {
+        list(&self.0, |stem| {
             let (id, attempt) = stem.split_once('-')?;
             Some((id.parse().ok()?, attempt.parse().ok()?))
         })

@@ -12,30 +12,44 @@ use crate::job::{
 use crate::lifecycle::{Lifecycle, Rules};
 use crate::linux::cgroup::{CgroupRef, OomCounts};
 use crate::linux::clock;
+use crate::store::UnknownFields;
+use crate::store::spec::StoredSpec;
 
 /// The version of spool lines, and of the keeper's protocol, which carries them.
 pub const VERSION: u32 = 1;
 
-/// A job, as its keeper is given it.
+/// One value as a line of JSON.
+pub fn line(value: &impl Serialize) -> Vec<u8> {
+    // Only a map whose keys are not text or numbers could fail, and our types have none.
+    let mut line = serde_json::to_vec(value).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
+
+/// One attempt at a job, as its keeper is given it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobAttempt {
     pub id: JobId,
     pub attempt: u32,
+    #[serde(with = "StoredSpec")]
     pub spec: JobSpec,
     /// `run` leaves the name empty, as looking it up would slow every start.
     pub owner: Owner,
     pub submitted_at: Timestamp,
     pub rules: Rules,
+    /// What a newer release has in the header, this job included.
     #[serde(skip)]
-    pub unknown: crate::store::UnknownFields,
+    pub unknown: UnknownFields,
 }
 
+/// The job's own `TMPDIR`. A directory at this path with another inode is not the job's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PrivateTmp {
     pub path: OsText,
     pub inode: u64,
 }
 
+/// A spool's first line: all that is fixed before the job's first process starts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub version: u32,
@@ -43,7 +57,7 @@ pub struct Header {
     pub boot_id: String,
     /// `None` if it could not be made.
     pub cgroup: Option<CgroupRef>,
-    /// Where keepers sit, if the job has a scope.
+    /// The cgroup that the keeper runs in, if the job has a scope.
     pub keeper_cgroup: Option<CgroupRef>,
     pub limits: BTreeMap<String, Limit>,
     pub oom_counts: OomCounts,
@@ -53,13 +67,15 @@ pub struct Header {
     pub seq: u64,
 }
 
+/// Identifies the main process, even after its pid is given to another.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct MainId {
     pub pid: i32,
-    /// Since boot. A process with this pid that was born later is another one.
+    /// A time since boot. A process with this pid that started later is another one.
     pub born_by: Span,
 }
 
+/// All that changes while the job runs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
@@ -70,7 +86,7 @@ pub struct State {
     pub main: Option<MainId>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
-    /// Every signal that jobpen has sent: deaths by these are its doing.
+    /// Every signal that jobpen has sent. A process that dies of one has not failed by itself.
     pub sent: Vec<Signal>,
     #[serde(skip_serializing_if = "Findings::is_empty")]
     pub findings: Findings,
@@ -101,7 +117,7 @@ impl State {
     }
 }
 
-/// Each entry holds the whole state, so a line that is torn or never written loses only itself.
+/// Each later line of a spool. It holds the whole state, so the next makes up for one that is lost.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub version: u32,

@@ -1,4 +1,4 @@
-//! The directory of one user's `run` jobs.
+//! The directory of the spools of one user's `run` jobs.
 
 use std::fs::File;
 use std::io;
@@ -7,23 +7,24 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::{Spool, Writer};
-use crate::error::{Context, Result};
+use super::Writer;
+use super::file::{Spool, list};
+use crate::error::{Context, ErrorKind, Result};
 use crate::job::{JobId, plain};
 use crate::linux::dirs;
 
 /// How many finished jobs stay readable, at least.
-const KEPT: usize = 100;
+const MIN_FINISHED: usize = 100;
 /// Pruning lists the directory, so only one job in this many pays for it.
 const PRUNE_EVERY: u64 = 32;
 
 #[derive(Debug, Clone)]
-pub struct Runs {
+pub struct RunSpools {
     dir: PathBuf,
     pub uid: u32,
 }
 
-impl Runs {
+impl RunSpools {
     fn of(runtime: &Path, uid: u32) -> Self {
         Self { dir: runtime.join(format!("runs-{uid}")), uid }
     }
@@ -58,7 +59,7 @@ impl Runs {
 
     /// The ids of the spools here, oldest first.
     pub fn ids(&self) -> Result<Vec<JobId>> {
-        super::list(&self.dir, |stem| stem.parse().ok())
+        list(&self.dir, |stem| stem.parse().ok())
     }
 
     fn next_number(&self) -> io::Result<u64> {
@@ -73,39 +74,64 @@ impl Runs {
     }
 
     /// Gives a new job its id and its spool.
-    pub fn claim_next(&self) -> Result<(JobId, Spool, Writer)> {
+    pub fn create_next(&self) -> Result<(JobId, Spool, Writer)> {
         loop {
             let number = self.next_number();
             let id = JobId::Run(
                 number.context(|| format!("cannot write in {}", plain(self.dir.display())))?,
             );
             let spool = self.spool(id);
-            if let Some(writer) = spool.claim()? {
+            if let Some(writer) = spool.create()? {
                 return Ok((id, spool, writer));
             }
         }
+    }
+
+    // TRANSITION
+    pub fn claim_next(&self) -> Result<(JobId, Spool, Writer)> {
+        self.create_next()
     }
 
     pub fn is_time_to_prune(id: JobId) -> bool {
         matches!(id, JobId::Run(number) if number % PRUNE_EVERY == 0)
     }
 
-    /// Removes all but the most recently finished jobs. A job that is not over has its socket.
+    /// Removes all but the most recently finished jobs. A job that still has a socket is not finished.
     pub fn prune(&self) -> Result<()> {
         let mut over = Vec::new();
         for id in self.ids()? {
             let spool = self.spool(id);
-            if let (false, Ok(meta)) = (spool.socket().exists(), spool.0.path().metadata()) {
+            if let (false, Ok(meta)) = (spool.socket().exists(), spool.metadata()) {
                 over.push(((meta.mtime(), meta.mtime_nsec()), id));
             }
         }
         over.sort_unstable();
-        for (_, id) in over.iter().rev().skip(KEPT) {
+        for (_, id) in over.iter().rev().skip(MIN_FINISHED) {
             let spool = self.spool(*id);
-            if spool.take_over()?.is_some() {
+            // Only the release that wrote a spool knows whether anything is left to clean up.
+            let is_newer = spool.replay().is_err_and(|it| it.kind() == ErrorKind::FromNewerRelease);
+            if !is_newer && spool.take_over()?.is_some() {
                 spool.remove()?;
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pruning_spares_the_newest_jobs_and_those_of_a_newer_release() {
+        let dir = tempfile::tempdir().unwrap();
+        let runs = RunSpools { dir: dir.path().into(), uid: 0 };
+        for number in 1..=MIN_FINISHED + 3 {
+            let text = if number == 2 { "{\"version\":2}\n" } else { "junk\n" };
+            std::fs::write(dir.path().join(format!("r{number}.spool")), text).unwrap();
+        }
+        runs.prune().unwrap();
+        let ids = runs.ids().unwrap();
+        assert_eq!((ids.len(), ids[0], ids[1]), (MIN_FINISHED + 1, JobId::Run(2), JobId::Run(4)));
     }
 }

@@ -1,0 +1,75 @@
+//! Reading the JSON in a row. The first column of each row here is the job's id.
+//!
+//! SQLite cannot see inside a value, so a row may be damaged in a sound file, or be from a newer
+//! release. Such a row stays as it is, and the others are read.
+
+use rusqlite::Row;
+
+use super::{Finished, QueuedJob, Unfinished};
+use crate::error::{Context, ErrorKind, Result};
+use crate::job::{Event, JobId, Record};
+use crate::store::json;
+
+/// A value that is not text reads as empty, and so as damaged.
+pub fn text<'a>(row: &'a Row, column: usize) -> Result<&'a [u8]> {
+    Ok(row.get_ref(column)?.as_bytes().unwrap_or_default())
+}
+
+pub fn id(row: &Row) -> Result<JobId> {
+    Ok(JobId::Agent(row.get::<_, i64>(0)?.unsigned_abs()))
+}
+
+/// From the columns `id, record`.
+pub fn record(row: &Row) -> Result<Record> {
+    json::parse_versioned(text(row, 1)?, Record::VERSION, |record: &Record| record.version)
+}
+
+/// From the columns `id, events`.
+pub fn events(row: &Row) -> Result<Vec<Event>> {
+    json::parse(text(row, 1)?)
+}
+
+/// From the columns `id, record, events`.
+pub fn finished(row: &Row) -> Result<Finished> {
+    Ok(Finished { record: record(row)?, events: json::parse(text(row, 2)?)? })
+}
+
+/// From the columns `id, ticket, events, entries`.
+pub fn unfinished(row: &Row) -> Result<Unfinished> {
+    let (job, unknown) = json::parse_with_unknown(text(row, 1)?)?;
+    let environment = match row.get_ref(3)?.as_bytes_or_null() {
+        Ok(None) => None,
+        // Without its environment a job cannot start, but it can still be shown and stopped.
+        _ => unless_damaged(row, |row| json::parse(text(row, 3)?))?,
+    };
+    let events = json::parse(text(row, 2)?)?;
+    Ok(Unfinished { ticket: QueuedJob { unknown, ..job }, events, environment })
+}
+
+/// Logs damage, and gives `None` for it.
+pub fn unless_damaged<T>(row: &Row, read: impl Fn(&Row) -> Result<T>) -> Result<Option<T>> {
+    match read(row) {
+        Err(error) if error.kind() == ErrorKind::Damaged => {
+            tracing::error!("job {} is damaged in the history: {error}", id(row)?);
+            Ok(None)
+        }
+        read => read.map(Some),
+    }
+}
+
+/// Like [`unless_damaged`], with the job named in an error.
+pub fn asked_for<T>(row: &Row, read: impl Fn(&Row) -> Result<T>) -> Result<Option<T>> {
+    let id = id(row)?;
+    unless_damaged(row, read).context(|| format!("cannot read job {id}"))
+}
+
+/// For one row of many. Logs one that is damaged or from a newer release, and gives `None` for it.
+pub fn if_readable<T>(row: &Row, read: impl Fn(&Row) -> Result<T>) -> Result<Option<T>> {
+    match asked_for(row, read) {
+        Err(error) if error.kind() == ErrorKind::FromNewerRelease => {
+            tracing::warn!("{error}");
+            Ok(None)
+        }
+        read => read,
+    }
+}

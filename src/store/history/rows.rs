@@ -1,0 +1,101 @@
+//! What the history stores. Fields are only ever added.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Event, InheritedLimits, JobId, JobSpec, OsText, Owner, Record};
+use crate::linux::users::Identity;
+use crate::store::UnknownFields;
+use crate::store::spec::SharedSpec;
+
+/// A job in the agent's queue. It stays there while it runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct QueuedJob {
+    pub id: JobId,
+    pub attempt: u32,
+    #[serde(with = "SharedSpec")]
+    pub spec: Arc<JobSpec>,
+    pub owner: Owner,
+    pub submitted_at: Timestamp,
+    /// The user whom it runs as, if not the agent's own.
+    pub identity: Option<Identity>,
+    #[serde(rename = "allowances")]
+    pub inherited_limits: Arc<InheritedLimits>,
+    /// The id of the first job of its submit file.
+    pub cluster: JobId,
+    /// Whether it gets another attempt after policy, preemption or shutdown.
+    pub may_requeue: bool,
+    /// Set before a keeper is asked to start this attempt.
+    pub claim: Option<Claim>,
+    /// The number of the last event that went to its job event log.
+    pub logged: u64,
+    /// The history fills this in when it reads the job, and stores it again with the job.
+    #[serde(skip)]
+    pub unknown: UnknownFields,
+}
+
+/// The record that an attempt may have started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Names the boot and the directory of spools. While it is current, an attempt with no spool
+    /// has not started.
+    pub epoch: String,
+    pub slot: u32,
+}
+
+/// All that is stored of a job that has not finished.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Unfinished {
+    pub ticket: QueuedJob,
+    pub events: Vec<Event>,
+    /// `None` once the job can no longer start again.
+    pub environment: Option<Arc<[OsText]>>,
+}
+
+/// All that is stored of a job that has finished.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finished {
+    pub record: Record,
+    pub events: Vec<Event>,
+}
+
+/// What an administrator has set on the running agent.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeState {
+    pub draining: bool,
+    pub overrides: Vec<(String, String)>,
+}
+
+/// A change to the history. Each is harmless to repeat.
+#[derive(Debug, Clone)]
+pub enum Write {
+    /// Stores all of these jobs, or none.
+    Unfinished(Vec<Unfinished>),
+    Finished(Box<Finished>),
+    Node(NodeState),
+    /// Forgets jobs that finished before `before`, and all but the newest `keep`.
+    Prune {
+        before: Timestamp,
+        keep: u32,
+    },
+}
+
+impl Write {
+    /// The highest id of the jobs that it stores.
+    pub(super) fn newest_job(&self) -> Option<JobId> {
+        match self {
+            Self::Unfinished(jobs) => jobs.iter().map(|job| job.ticket.id).max(),
+            _ => self.finished_job(),
+        }
+    }
+
+    pub(super) fn finished_job(&self) -> Option<JobId> {
+        match self {
+            Self::Finished(job) => Some(job.record.id),
+            _ => None,
+        }
+    }
+}

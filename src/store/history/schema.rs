@@ -1,0 +1,59 @@
+//! The history's file and its tables.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rusqlite::{Connection, ErrorCode};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::json;
+
+/// Kept in `user_version`.
+const VERSION: u32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE unfinished (id INTEGER PRIMARY KEY, ticket TEXT NOT NULL, events TEXT NOT NULL);
+    CREATE TABLE environments (id INTEGER PRIMARY KEY, entries TEXT NOT NULL);
+    CREATE TABLE finished (
+        id INTEGER PRIMARY KEY, uid INTEGER NOT NULL, name TEXT, finished_at INTEGER NOT NULL,
+        record TEXT NOT NULL, events TEXT NOT NULL
+    );
+    CREATE INDEX finished_by_name ON finished (uid, name) WHERE name IS NOT NULL;
+    CREATE INDEX finished_by_time ON finished (finished_at);
+    CREATE TABLE node (id INTEGER PRIMARY KEY CHECK (id = 1), state TEXT NOT NULL, last_job INTEGER NOT NULL);
+    INSERT INTO node VALUES (1, '{}', 0);
+";
+pub const TABLES: [&str; 4] = ["unfinished", "environments", "finished", "node"];
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                Self::of(ErrorKind::Damaged, error)
+            }
+            _ => Self::new(error),
+        }
+    }
+}
+
+/// The version of the file's format, or 0 if it is empty. Fails if it is newer than ours.
+pub fn version(connection: &Connection) -> Result<u32> {
+    let version = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    json::check_version(version, VERSION).map(|()| version)
+}
+
+/// An empty file gets the tables. The flag says whether it did.
+pub fn connect(path: &Path) -> Result<(Connection, bool)> {
+    // SQLite gives its other files the mode of this one. A failure here shows in the next line.
+    drop(std::fs::File::options().append(true).create(true).mode(0o600).open(path));
+    let connection = Connection::open(path)?;
+    // With one user there is no need for the shared-memory file, which a full disk would refuse.
+    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA secure_delete = ON")?;
+    let is_new = version(&connection)? == 0;
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+    if is_new {
+        connection
+            .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?;
+    }
+    Ok((connection, is_new))
+}
