@@ -1,40 +1,12 @@
-//! Controllers, and the files that carry a job's limits.
-
-use std::collections::BTreeSet;
-use std::fmt;
+//! A job's limits, one by one.
 
 use serde_json::{Value, json};
 
-use super::Cgroup;
-use crate::error::{Context, Result, fail};
-use crate::job::{CpuList, Limits};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Controller {
-    Cpu,
-    Cpuset,
-    Memory,
-    Pids,
-}
-
-impl Controller {
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::Cpuset, Self::Memory, Self::Pids];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Cpuset => "cpuset",
-            Self::Memory => "memory",
-            Self::Pids => "pids",
-        }
-    }
-}
-
-impl fmt::Display for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+use super::control::Control;
+use super::controller::Controller;
+use super::directory::Directory;
+use crate::error::{Context, ErrorKind, Result, fail};
+use crate::job::Limits;
 
 /// One limit, as the record names it and as the kernel takes it.
 #[derive(Debug, Clone)]
@@ -42,80 +14,64 @@ pub struct Setting {
     pub name: &'static str,
     pub value: Value,
     pub controller: Controller,
-    file: &'static str,
-    text: String,
+    control: Control,
 }
 
 impl Setting {
+    /// The option of the command line that sets it.
     pub fn option(&self) -> String {
         format!("--{}", self.name.replace('_', "-"))
+    }
+
+    pub(super) fn apply(&self, directory: &Directory) -> Result<()> {
+        self.control.write(directory)?;
+        let Control::Cpuset(asked) = &self.control else { return Ok(()) };
+        // The kernel accepts CPUs that the parent lacks, and quietly gives others.
+        let given = directory.read("cpuset.cpus.effective");
+        let given = given.context(|| format!("cannot read {directory}"))?;
+        if !given.trim().parse().is_ok_and(|given| asked.is_within(&given)) {
+            fail!(
+                kind: ErrorKind::Invalid,
+                "CPUs {asked} are not all available here; the job would get {}",
+                given.trim()
+            );
+        }
+        Ok(())
     }
 }
 
 pub fn settings(limits: &Limits) -> Vec<Setting> {
-    const PERIOD_MICROS: u64 = 100_000;
-    let number = |name, controller, file, value: Option<u64>| {
-        value.map(|n| Setting { name, value: json!(n), controller, file, text: n.to_string() })
-    };
+    use Controller::{Cpu, Cpuset, Memory, Pids};
+    let setting = |name, value, controller, control| Setting { name, value, controller, control };
+    let Limits { memory, memory_high, swap, cpus, cpu_weight, cpuset, pids } = limits.clone();
     let all = [
-        number("memory", Controller::Memory, "memory.max", limits.memory.map(|s| s.0)),
-        number("memory_high", Controller::Memory, "memory.high", limits.memory_high.map(|s| s.0)),
-        number("swap", Controller::Memory, "memory.swap.max", limits.swap.map(|s| s.0)),
-        limits.cpus.map(|cpus| Setting {
-            name: "cpus",
-            value: json!(cpus),
-            controller: Controller::Cpu,
-            file: "cpu.max",
-            text: format!("{} {PERIOD_MICROS}", cpus.thousandths() * PERIOD_MICROS / 1000),
-        }),
-        number("cpu_weight", Controller::Cpu, "cpu.weight", limits.cpu_weight.map(u64::from)),
-        limits.cpuset.as_ref().map(|list| Setting {
-            name: "cpuset",
-            value: json!(list),
-            controller: Controller::Cpuset,
-            file: "cpuset.cpus",
-            text: list.to_string(),
-        }),
-        number("pids", Controller::Pids, "pids.max", limits.pids.map(u64::from)),
+        memory.map(|size| setting("memory", json!(size.0), Memory, Control::MemoryMax(size))),
+        memory_high
+            .map(|size| setting("memory_high", json!(size.0), Memory, Control::MemoryHigh(size))),
+        swap.map(|size| setting("swap", json!(size.0), Memory, Control::SwapMax(size))),
+        cpus.map(|cpus| setting("cpus", json!(cpus), Cpu, Control::CpuMax(cpus))),
+        cpu_weight
+            .map(|weight| setting("cpu_weight", json!(weight), Cpu, Control::CpuWeight(weight))),
+        cpuset.map(|list| setting("cpuset", json!(list), Cpuset, Control::Cpuset(list))),
+        pids.map(|count| setting("pids", json!(count), Pids, Control::PidsMax(count))),
     ];
     all.into_iter().flatten().collect()
 }
 
-impl Cgroup {
-    fn controllers_in(&self, file: &str) -> Result<BTreeSet<Controller>> {
-        let text = self.read(file).context(|| format!("cannot read {self}/{file}"))?;
-        let listed =
-            |wanted: &Controller| text.split_whitespace().any(|name| name == wanted.name());
-        Ok(Controller::ALL.into_iter().filter(listed).collect())
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The controllers that act on this cgroup, and that it could hand down.
-    pub fn controllers(&self) -> Result<BTreeSet<Controller>> {
-        self.controllers_in("cgroup.controllers")
-    }
-
-    /// The controllers that act on its children.
-    pub fn handed_down(&self) -> Result<BTreeSet<Controller>> {
-        self.controllers_in("cgroup.subtree_control")
-    }
-
-    pub fn hand_down(&self, controllers: &BTreeSet<Controller>, enabled: bool) -> Result<()> {
-        let sign = if enabled { '+' } else { '-' };
-        let words: Vec<String> = controllers.iter().map(|name| format!("{sign}{name}")).collect();
-        self.write("cgroup.subtree_control", &words.join(" "))
-    }
-
-    pub fn apply(&self, setting: &Setting) -> Result<()> {
-        self.write(setting.file, &setting.text)?;
-        if setting.controller != Controller::Cpuset {
-            return Ok(());
-        }
-        // The kernel accepts CPUs that the parent lacks, and quietly gives others.
-        let given = self.read("cpuset.cpus.effective").context(|| format!("cannot read {self}"))?;
-        let asked: CpuList = setting.text.parse()?;
-        if !given.trim().parse().is_ok_and(|given| asked.is_within(&given)) {
-            fail!("CPUs {asked} are not all available here; the job would get {}", given.trim());
-        }
-        Ok(())
+    #[test]
+    fn cpus_that_the_kernel_would_not_give_are_refused() {
+        let files = tempfile::tempdir().unwrap();
+        std::fs::write(files.path().join("cpuset.cpus.effective"), "0-1\n").unwrap();
+        let apply = |list: &str| {
+            let limits = Limits { cpuset: list.parse().ok(), ..Limits::default() };
+            settings(&limits)[0].apply(&Directory::open(files.path()).unwrap())
+        };
+        assert_eq!(apply("1"), Ok(()));
+        let expected = "CPUs 1-2 are not all available here; the job would get 0-1";
+        assert_eq!(apply("1-2").unwrap_err().to_string(), expected);
     }
 }

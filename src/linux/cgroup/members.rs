@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
-use super::{Cgroup, is_gone};
+use super::directory::{Directory, is_gone};
 use crate::error::{Context, Result};
 use crate::job::Signal;
 use crate::linux::procs;
@@ -17,54 +17,64 @@ fn batch_size() -> usize {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(1, |(soft, _)| (soft / 4).clamp(1, 256) as usize)
 }
 
-impl Cgroup {
-    fn listed(&self, file: &str) -> Result<BTreeSet<Pid>> {
+fn parse_ids(text: &str) -> impl Iterator<Item = Pid> {
+    text.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw)
+}
+
+/// The processes in this cgroup itself, without those beneath it.
+pub fn own_processes(directory: &Directory) -> Result<Vec<Pid>> {
+    let text = directory.read("cgroup.procs").context(|| format!("cannot list {directory}"))?;
+    Ok(parse_ids(&text).collect())
+}
+
+/// The two lists that each cgroup has of its members.
+#[derive(Clone, Copy)]
+pub enum Members {
+    Processes,
+    Threads,
+}
+
+impl Members {
+    /// The ids in the whole tree. A tree that has been removed has none.
+    pub fn list(self, tree: &Directory) -> Result<BTreeSet<Pid>> {
+        let file = match self {
+            Self::Processes => "cgroup.procs",
+            Self::Threads => "cgroup.threads",
+        };
         let mut ids = BTreeSet::new();
-        let mut add = |cgroup: &Self| {
-            let text = match cgroup.read(file) {
+        let mut add = |directory: &Directory| {
+            let text = match directory.read(file) {
                 // The processes of a threaded cgroup are listed above it.
                 Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => String::new(),
                 text => text?,
             };
             // A process outside our pid namespace is listed as 0.
-            let numbers = text.lines().filter_map(|line| line.parse().ok()).filter(|id| *id > 0);
-            ids.extend(numbers.map(Pid::from_raw));
+            ids.extend(parse_ids(&text).filter(|id| id.as_raw() > 0));
             Ok(())
         };
-        match add(self).and_then(|()| self.visit(&mut |_, cgroup| add(cgroup))) {
-            Err(error) if !is_gone(&error) => Err(error).context(|| format!("cannot list {self}")),
+        match add(tree).and_then(|()| tree.visit(&mut |_, child| add(child))) {
+            Err(error) if !is_gone(&error) => Err(error).context(|| format!("cannot list {tree}")),
             _ => Ok(ids),
         }
     }
 
-    pub fn processes(&self) -> Result<BTreeSet<Pid>> {
-        self.listed("cgroup.procs")
+    fn process_of(self, id: Pid) -> Option<Pid> {
+        match self {
+            Self::Processes => Some(id),
+            Self::Threads => procs::process_of_thread(id),
+        }
     }
 
-    pub fn threads(&self) -> Result<BTreeSet<Pid>> {
-        self.listed("cgroup.threads")
-    }
-
-    /// The processes in this directory itself.
-    pub fn own_processes(&self) -> Result<Vec<Pid>> {
-        let text = self.read("cgroup.procs").context(|| format!("cannot list {self}"))?;
-        Ok(text.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect())
-    }
-
-    /// Signals the process of each id in `file`. An id is looked up again once its pidfd is open,
-    /// so that a reused pid never takes the signal. One failure does not spare the others.
-    fn signal_listed(
-        &self,
-        file: &str,
-        process_of: impl Fn(Pid) -> Option<Pid>,
-        signals: &[Signal],
-    ) -> Result<BTreeSet<Pid>> {
-        let ids: Vec<Pid> = self.listed(file)?.into_iter().collect();
+    /// Signals the process of each member, and gives those processes. The tree is listed again
+    /// once the pidfds are open, so that a reused pid never takes the signal. After a failure the
+    /// others are still signalled.
+    pub fn signal(self, tree: &Directory, signals: &[Signal]) -> Result<BTreeSet<Pid>> {
+        let ids: Vec<Pid> = self.list(tree)?.into_iter().collect();
         let (mut reached, mut failure) = (BTreeSet::new(), Ok(()));
         for batch in ids.chunks(batch_size()) {
-            let open = |id: &Pid| process_of(*id).map(|pid| (*id, pid, PidFd::open(pid)));
+            let open = |id: &Pid| self.process_of(*id).map(|pid| (*id, pid, PidFd::open(pid)));
             let opened: Vec<_> = batch.iter().filter_map(open).collect();
-            let still = self.listed(file)?;
+            let still = self.list(tree)?;
             for (id, pid, pidfd) in opened {
                 if !still.contains(&id) || !reached.insert(pid) {
                     continue;
@@ -76,19 +86,5 @@ impl Cgroup {
             }
         }
         failure.map(|()| reached)
-    }
-
-    /// Sends `signals` to every process, and says to which. Only a frozen tree holds still for this.
-    pub fn signal(&self, signals: &[Signal]) -> Result<BTreeSet<Pid>> {
-        self.signal_listed("cgroup.procs", Some, signals)
-    }
-
-    pub fn kill(&self) -> Result<()> {
-        self.write("cgroup.kill", "1")
-    }
-
-    /// Kills what `cgroup.kill` missed: on some kernels, a process whose main thread has exited.
-    pub fn kill_stragglers(&self) -> Result<()> {
-        self.signal_listed("cgroup.threads", procs::process_of_thread, &[Signal::KILL]).map(drop)
     }
 }

@@ -1,27 +1,25 @@
 //! Where cgroup v2 is mounted, and where this process is in it.
+//!
+//! `procfs` is not used for `mountinfo`. It fails if the path of any mount is not UTF-8, and it
+//! leaves the escapes in paths.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result};
 use crate::job::plain;
+use crate::linux::procs;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
     pub point: PathBuf,
+    /// The cgroup at `point`, as `/proc/PID/cgroup` names it.
+    pub root: PathBuf,
     /// This process's cgroup, as a directory beneath `point`.
     pub own: PathBuf,
     /// Whether v1 hierarchies are mounted too. They hold the controllers that v2 then lacks.
     pub hybrid: bool,
-}
-
-fn read(path: &str) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(8192);
-    let read =
-        std::fs::File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
-    read.map(|_| bytes).context(|| format!("cannot read {path}; is /proc mounted?"))
 }
 
 /// Undoes the `\040` that `mountinfo` writes for a space.
@@ -39,12 +37,13 @@ fn unescaped(mut field: &[u8]) -> PathBuf {
 
 impl Mount {
     pub fn find() -> Result<Self> {
-        Self::from_text(&read("/proc/self/mountinfo")?, &read("/proc/self/cgroup")?)
+        let cannot_read = |file| format!("cannot read /proc/self/{file}; is /proc mounted?");
+        let mountinfo =
+            procs::read_file("/proc/self/mountinfo").context(|| cannot_read("mountinfo"))?;
+        Self::from_text(&mountinfo, &procs::cgroup("self").context(|| cannot_read("cgroup"))?)
     }
 
-    fn from_text(mountinfo: &[u8], cgroups: &[u8]) -> Result<Self> {
-        let own = cgroups.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
-        let own = PathBuf::from(OsString::from_vec(own.unwrap_or(b"/").to_vec()));
+    fn from_text(mountinfo: &[u8], own: &Path) -> Result<Self> {
         let (mut hybrid, mut mounts) = (false, Vec::new());
         for line in mountinfo.split(|byte| *byte == b'\n') {
             let mut fields = line.split(|byte| *byte == b' ').skip(3);
@@ -66,10 +65,11 @@ impl Mount {
         // The usual place goes first: other mounts are often someone's private or read-only view.
         mounts.sort_by_key(|(_, point)| !point.starts_with("/sys/fs/cgroup"));
         let reaching = mounts.into_iter().find_map(|(root, point)| {
-            let below = own.strip_prefix(root).ok().filter(|below| !below.starts_with(".."))?;
+            let below = own.strip_prefix(&root).ok().filter(|below| !below.starts_with(".."))?;
             Some(Self {
                 own: point.components().chain(below.components()).collect(),
                 point,
+                root,
                 hybrid,
             })
         });
@@ -95,7 +95,7 @@ mod tests {
     const V1: &str = "30 25 0:26 / /sys/fs/cgroup/cpu rw shared:9 - cgroup cgroup rw,cpu\n";
 
     fn find(mountinfo: &str, own: &str) -> Result<Mount> {
-        Mount::from_text(mountinfo.as_bytes(), format!("1:cpu:/x\n0::{own}\n").as_bytes())
+        Mount::from_text(mountinfo.as_bytes(), Path::new(own))
     }
 
     #[test]
@@ -111,6 +111,14 @@ mod tests {
         let text = "31 25 0:27 /outer /my\\040cgroups rw shared:1 master:2 - cgroup2 none rw\n";
         assert_eq!(find(text, "/outer/job").unwrap().own, Path::new("/my cgroups/job"));
         assert!(find(text, "/other").unwrap_err().to_string().contains("--cgroup-parent"));
+    }
+
+    #[test]
+    fn paths_need_not_be_utf8() {
+        let path = |bytes: &[u8]| PathBuf::from(OsString::from_vec(bytes.to_vec()));
+        let text =
+            b"9 1 0:9 / /mnt/\xff rw - fuse x rw\n31 25 0:27 / /c\xfe rw - cgroup2 none rw\n";
+        assert_eq!(Mount::from_text(text, &path(b"/\xfd")).unwrap().own, path(b"/c\xfe/\xfd"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, Pid, eaccess, getpid};
 
-use crate::error::{Context, Result, fail};
+use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::plain;
 use crate::linux::cgroup::{Cgroup, Controller};
 
@@ -18,6 +18,7 @@ impl Parent {
         let cgroup = Cgroup::open(path).context(|| format!("cannot open the cgroup {shown}"))?;
         if let Err(errno) = eaccess(path, AccessFlags::W_OK) {
             fail!(
+                kind: ErrorKind::Os(errno),
                 "cannot make a cgroup in {shown} ({}), and no job runs uncontained; run as root \
                  or from a login session with systemd, or name a cgroup that was delegated to \
                  you with --cgroup-parent",
@@ -44,14 +45,14 @@ impl Parent {
         Ok(())
     }
 
-    /// The kernel hands controllers down only from a cgroup with no processes. This says whether
-    /// the caller must first move out of the way, and refuses if others would have to.
+    /// Only a cgroup with no processes can enable controllers for its children. This says whether
+    /// the caller must first move to a child, and refuses if other processes would have to.
     pub fn needs_leaf(&self, wanted: &BTreeSet<Controller>) -> Result<bool> {
-        let handed_down = self.0.handed_down()?;
-        let Some(first) = wanted.difference(&handed_down).next() else { return Ok(false) };
+        let enabled = self.0.enabled_for_children()?;
+        let Some(first) = wanted.difference(&enabled).next() else { return Ok(false) };
         let is_top = !self.0.has("cgroup.type");
-        let residents = if is_top { Vec::new() } else { self.0.own_processes()? };
-        if residents.iter().any(|pid| *pid != getpid()) {
+        let processes = if is_top { Vec::new() } else { self.0.own_processes()? };
+        if processes.iter().any(|pid| *pid != getpid()) {
             fail!(
                 "the {first} controller cannot be enabled in {}, which holds other processes; \
                  start jobpen with `exec` or under `systemd-run --scope -p Delegate=yes`, use \
@@ -59,17 +60,22 @@ impl Parent {
                 self.0
             );
         }
-        Ok(!residents.is_empty())
+        Ok(!processes.is_empty())
     }
 
-    /// Lets jobs have `wanted`.
+    // TRANSITION: use `enable_controllers`.
     pub fn hand_down(&self, wanted: &BTreeSet<Controller>) -> Result<Option<Leaf>> {
-        let missing: BTreeSet<Controller> = wanted - &self.0.handed_down()?;
+        self.enable_controllers(wanted)
+    }
+
+    /// Enables `wanted` for jobs. Gives the child that the caller moved to, if it had to.
+    pub fn enable_controllers(&self, wanted: &BTreeSet<Controller>) -> Result<Option<Leaf>> {
+        let missing: BTreeSet<Controller> = wanted - &self.0.enabled_for_children()?;
         if missing.is_empty() {
             return Ok(None);
         }
         if !self.needs_leaf(&missing)? {
-            return self.0.hand_down(&missing, true).map(|()| None);
+            return self.0.enable_for_children(&missing).map(|()| None);
         }
         let what = || format!("cannot make a cgroup in {}", self.0);
         let leaf = Leaf {
@@ -77,14 +83,14 @@ impl Parent {
             parent: self.0.child(".").context(what)?,
             enabled: missing,
         };
-        match leaf.leaf.join().and_then(|()| self.0.hand_down(&leaf.enabled, true)) {
+        match leaf.leaf.join().and_then(|()| self.0.enable_for_children(&leaf.enabled)) {
             Ok(()) => Ok(Some(leaf)),
             Err(error) => leaf.leave().and(Err(error)),
         }
     }
 }
 
-/// The cgroup that jobpen's own processes moved to, so that their old one could hold controllers.
+/// The cgroup that jobpen's own processes moved to, so that their old one could enable controllers.
 #[derive(Debug)]
 pub struct Leaf {
     leaf: Cgroup,
@@ -93,9 +99,9 @@ pub struct Leaf {
 }
 
 impl Leaf {
-    /// Puts everything back, once the last job has gone.
+    /// Disables the controllers again and moves the processes back. The last job must have gone.
     pub fn leave(&self) -> Result<()> {
-        self.parent.hand_down(&self.enabled, false)?;
+        self.parent.disable_for_children(&self.enabled)?;
         for pid in self.leaf.own_processes()?.iter().map(Pid::to_string) {
             self.parent.write("cgroup.procs", &pid)?;
         }
