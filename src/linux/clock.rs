@@ -1,12 +1,13 @@
 //! The machine's clocks, and which boot they belong to.
 
-use std::io::Read;
+use std::time::SystemTime;
 
 use jiff::Timestamp;
 use nix::time::{ClockId, clock_gettime};
 
 use crate::error::{Context, Result};
 use crate::job::{Moment, Span};
+use crate::linux::procs;
 
 fn micros(clock: ClockId) -> u64 {
     // Reading these clocks cannot fail on Linux.
@@ -17,7 +18,7 @@ pub fn now() -> Moment {
     Moment(micros(ClockId::CLOCK_MONOTONIC))
 }
 
-/// The clock by which the kernel dates the birth of processes.
+/// The clock by which the kernel dates the start of processes.
 pub fn since_boot() -> Span {
     Span::from_micros(micros(ClockId::CLOCK_BOOTTIME))
 }
@@ -33,10 +34,14 @@ pub fn wall_at(moment: Moment) -> Timestamp {
     wall().checked_add((moment - now()).duration()).unwrap_or(Timestamp::MAX)
 }
 
+/// How long ago the wall clock showed `time`. Zero if that is in the future.
+pub fn time_since(time: SystemTime) -> Span {
+    Span::clamped(time.elapsed().unwrap_or_default().as_secs_f64())
+}
+
 pub fn boot_id() -> Result<String> {
+    // There is nothing to parse, and `procfs` would lose the errno.
     let path = "/proc/sys/kernel/random/boot_id";
-    let mut id = [0; 36];
-    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut id));
-    read.context(|| format!("cannot read {path}"))?;
-    Ok(String::from_utf8_lossy(&id).into_owned())
+    let id = procs::read_file(path).context(|| format!("cannot read {path}"))?;
+    Ok(String::from_utf8_lossy(id.trim_ascii()).into_owned())
 }

@@ -1,4 +1,4 @@
-//! Input on keyboards and mice, read beneath any display server.
+//! Input on keyboards and mice, read from their devices, so that the display server does not matter.
 //!
 //! Only an event's time and kind are looked at. Which key it was is wiped as soon as it is read.
 
@@ -10,9 +10,10 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use crate::job::Span;
+use crate::linux::clock;
 
 const EVENT_BYTES: usize = size_of::<libc::input_event>();
-/// An event ends with its kind, code and value, and begins with seconds.
+/// An event begins with its time in seconds. Its last 8 bytes are its kind, code and value.
 const KIND_AT: usize = EVENT_BYTES - 8;
 /// `EV_KEY` and `EV_REL`: keys, buttons, touches and mice. Absolute axes are left out, as
 /// accelerometers and joysticks move by themselves.
@@ -23,8 +24,7 @@ const MAX_READS: usize = 64;
 pub struct Desktop {
     directory: PathBuf,
     devices: HashMap<PathBuf, File>,
-    /// Why a device could not be opened, the last time that one could not.
-    pub blind_spot: Option<String>,
+    blind_spot: Option<String>,
 }
 
 impl Desktop {
@@ -32,12 +32,17 @@ impl Desktop {
         Self { directory: directory.into(), devices: HashMap::new(), blind_spot: None }
     }
 
+    /// A warning about the last device that could not be opened.
+    pub fn blind_spot(&self) -> Option<&str> {
+        self.blind_spot.as_deref()
+    }
+
     /// How long ago the latest input was, if there has been any since the last call.
     pub fn new_input(&mut self) -> Option<Span> {
         let mut latest = None;
         self.devices.retain(|_, device| drain(device, &mut latest));
         self.open_new_devices();
-        latest.map(super::time_since)
+        latest.map(clock::time_since)
     }
 
     fn open_new_devices(&mut self) {
@@ -80,6 +85,7 @@ fn drain(device: &mut File, latest: &mut Option<SystemTime>) -> bool {
         let events = buffer[..length].as_chunks::<EVENT_BYTES>().0;
         *latest = events.iter().map(time_of_input).fold(*latest, Option::max);
         buffer.fill(0);
+        // Keeps the compiler from dropping the wipe.
         std::hint::black_box(&mut buffer);
     }
     true

@@ -3,18 +3,20 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use procfs::{Current, Meminfo};
+use procfs::Meminfo;
 
 use crate::error::{Context, Result};
 use crate::htcondor::config::{Environment, Host};
 use crate::job::Size;
 use crate::linux::cgroup::Mount;
+use crate::linux::procs;
 
 /// The machine as a configuration sees it. Its CPUs and memory are those that our affinity and
 /// the cgroups above us leave.
 pub fn host() -> Result<Host> {
     let cpus = std::thread::available_parallelism().context(|| "cannot count the CPUs")?;
-    let installed = Size(Meminfo::current().context(|| "cannot read /proc/meminfo")?.mem_total);
+    let meminfo = procs::parse_file::<Meminfo>("/proc/meminfo");
+    let installed = Size(meminfo.context(|| "cannot read /proc/meminfo")?.mem_total);
     // Policy can be checked on a machine without cgroup v2, where no such limit exists.
     let limit = Mount::find().map_or(Ok(None), |mount| memory_limit(&mount.point, &mount.own))?;
     let name = nix::unistd::gethostname().context(|| "cannot read the host's name")?;

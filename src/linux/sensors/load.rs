@@ -1,13 +1,13 @@
 //! Load averages: one for each job and one for everyone else, from the same samples.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
-use super::Tenant;
-use super::census::{Busy, Census, Thread, cgroup_name};
-use crate::error::{Context, Result};
+use super::job_location::JobLocation;
+use super::threads::{BusyProcess, Thread, ThreadScanner};
+use crate::error::Result;
 use crate::job::{JobId, Span};
 use crate::linux::cgroup::Mount;
 
@@ -16,7 +16,7 @@ const TIME_CONSTANT: Span = Span::from_secs(60);
 /// The longest time that one sample may stand for.
 const LONGEST_STEP: Span = Span::from_secs(5);
 
-/// Damped counts of threads in state R or D. The node's load is the sum of them all.
+/// Moving averages of the number of threads in state R or D. The node's load is the sum of them all.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Load {
     pub foreign: f64,
@@ -24,22 +24,17 @@ pub struct Load {
 }
 
 pub struct LoadSensor {
-    census: Census,
-    /// The cgroup2 mount, and the name that `/proc` gives its top.
-    mount: (PathBuf, PathBuf),
+    scanner: ThreadScanner,
+    mount: Mount,
     load: Load,
     sampled_at: Option<Span>,
 }
 
 impl LoadSensor {
     pub fn new() -> Result<Self> {
-        let Mount { point, own, .. } = Mount::find()?;
-        let name = cgroup_name("/proc/self").context(|| "cannot read /proc/self/cgroup")?;
-        let depth = own.components().count() - point.components().count();
-        let top = name.ancestors().nth(depth).unwrap_or(Path::new("/")).to_owned();
         Ok(Self {
-            census: Census::default(),
-            mount: (point, top),
+            scanner: ThreadScanner::default(),
+            mount: Mount::find()?,
             load: Load::default(),
             sampled_at: None,
         })
@@ -49,46 +44,46 @@ impl LoadSensor {
         self.sampled_at.is_some()
     }
 
-    /// `now` counts from boot. A job that is left out takes its load with it.
-    pub fn sample(&mut self, now: Span, tenants: &[Tenant]) -> Result<Load> {
-        let busy = self.census.take()?;
-        Ok(self.add(now, busy, tenants))
+    /// `now` counts from boot. The load of a job that is not in `jobs` is forgotten at once.
+    pub fn sample(&mut self, now: Span, jobs: &[JobLocation]) -> Result<Load> {
+        let busy = self.scanner.scan()?;
+        Ok(self.add(now, busy, jobs))
     }
 
-    pub(super) fn add(&mut self, now: Span, busy: Vec<Busy>, tenants: &[Tenant]) -> Load {
-        let (foreign, mut of_jobs) = self.share_out(busy, tenants);
+    pub(super) fn add(&mut self, now: Span, busy: Vec<BusyProcess>, jobs: &[JobLocation]) -> Load {
+        let (foreign, mut of_jobs) = self.by_owner(busy, jobs);
         let step = Step { now, elapsed: self.sampled_at.replace(now).map(|last| now - last) };
-        let of_job = |tenant: &Tenant| {
-            let mut threads = of_jobs.remove(&tenant.id).unwrap_or_default();
+        let of_job = |job: &JobLocation| {
+            let mut threads = of_jobs.remove(&job.id).unwrap_or_default();
             // A parent in vfork() stays in state D when it is frozen.
-            if threads.iter().any(|thread| thread.uninterruptible) && is_frozen(tenant) {
+            if threads.iter().any(|thread| thread.uninterruptible) && is_frozen(job) {
                 threads.clear();
             }
-            let earlier = self.load.jobs.get(&tenant.id).copied().unwrap_or_default();
-            (tenant.id, step.damp(earlier, &threads))
+            let earlier = self.load.jobs.get(&job.id).copied().unwrap_or_default();
+            (job.id, step.damp(earlier, &threads))
         };
-        let jobs = tenants.iter().map(of_job).collect();
-        self.load = Load { foreign: step.damp(self.load.foreign, &foreign), jobs };
+        let by_job = jobs.iter().map(of_job).collect();
+        self.load = Load { foreign: step.damp(self.load.foreign, &foreign), jobs: by_job };
         self.load.clone()
     }
 
-    /// The threads of others, and those of each job. A keeper's are nobody's.
-    fn share_out(
+    /// The foreign threads, and those of each job. A keeper's threads count as neither.
+    fn by_owner(
         &self,
-        busy: Vec<Busy>,
-        tenants: &[Tenant],
+        busy: Vec<BusyProcess>,
+        jobs: &[JobLocation],
     ) -> (Vec<Thread>, HashMap<JobId, Vec<Thread>>) {
-        let (point, top) = &self.mount;
-        let named = |tenant: &Tenant| {
-            Some((top.join(tenant.cgroup.as_ref()?.strip_prefix(point).ok()?), tenant.id))
+        let Mount { point, root, .. } = &self.mount;
+        let named = |job: &JobLocation| {
+            Some((root.join(job.cgroup.as_ref()?.strip_prefix(point).ok()?), job.id))
         };
-        let by_cgroup: HashMap<PathBuf, JobId> = tenants.iter().filter_map(named).collect();
+        let by_cgroup: HashMap<PathBuf, JobId> = jobs.iter().filter_map(named).collect();
         let by_keeper: HashMap<Pid, JobId> =
-            tenants.iter().filter_map(|tenant| Some((tenant.keeper?, tenant.id))).collect();
+            jobs.iter().filter_map(|job| Some((job.keeper?, job.id))).collect();
         let (mut foreign, mut of_jobs) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for process in busy.into_iter().filter(|process| !by_keeper.contains_key(&process.pid)) {
             let inside = process.cgroup.ancestors().find_map(|cgroup| by_cgroup.get(cgroup));
-            // A job runs for a moment before its keeper has said where.
+            // A job runs for a moment before its keeper has reported the job's cgroup.
             match inside.or_else(|| by_keeper.get(&process.parent)) {
                 Some(job) => of_jobs.entry(*job).or_default().extend(process.threads),
                 None => foreign.extend(process.threads),
@@ -98,13 +93,13 @@ impl LoadSensor {
     }
 }
 
-fn is_frozen(tenant: &Tenant) -> bool {
-    tenant
-        .open()
+fn is_frozen(job: &JobLocation) -> bool {
+    job.open()
         .and_then(|cgroup| cgroup.events().ok()?.facts().ok())
         .is_some_and(|facts| facts.frozen)
 }
 
+/// The time from one sample to the next.
 struct Step {
     now: Span,
     /// `None` for the first sample.
@@ -117,14 +112,15 @@ fn remaining(time: Span) -> f64 {
 }
 
 impl Step {
-    /// Time that no sample covers is filled in from the threads' own past. So an old busy process
-    /// is felt at once after a restart, and the client that woke us is not taken for one.
+    /// Gives the new average. For time that no sample covers, each thread counts by the share of
+    /// its life that it spent on a CPU. So a long-busy process counts in full right after a
+    /// restart, and a command that has only just started, such as our own client, does not.
     fn damp(&self, earlier: f64, threads: &[Thread]) -> f64 {
         let covered = self.elapsed.map_or(Span::ZERO, |elapsed| elapsed.min(LONGEST_STEP));
         let uncovered = self.elapsed.map_or(Span::MAX, |elapsed| elapsed - covered);
         let ticks = procfs::ticks_per_second() as f64;
         let past = |thread: &Thread| {
-            let age = self.now - Span::clamped(thread.born as f64 / ticks);
+            let age = self.now - Span::clamped(thread.started as f64 / ticks);
             let share = (thread.cpu_time as f64 / ticks / age.seconds().max(1.0)).min(1.0);
             share * (1.0 - remaining(age.min(uncovered)))
         };
@@ -137,9 +133,9 @@ impl Step {
 mod tests {
     use super::*;
 
-    fn thread(born_s: u64, cpu_s: u64) -> Thread {
+    fn thread(started_s: u64, cpu_s: u64) -> Thread {
         let ticks = procfs::ticks_per_second();
-        Thread { uninterruptible: false, born: born_s * ticks, cpu_time: cpu_s * ticks }
+        Thread { uninterruptible: false, started: started_s * ticks, cpu_time: cpu_s * ticks }
     }
 
     fn step(elapsed_s: Option<u64>) -> Step {

@@ -5,29 +5,33 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::Tenant;
-use super::census::unless_hidden;
+use super::job_location::JobLocation;
 use crate::error::{Context, Result};
 use crate::job::Span;
+use crate::linux::clock;
+use crate::linux::procs::unless_hidden;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Stamps {
+struct Timestamps {
     read_at: SystemTime,
-    /// Differs between terminals that take the same number in turn.
+    /// The ctime, which tells a new terminal from an earlier one with the same number.
     changed: (i64, i64),
 }
 
-fn stamps(path: &Path) -> Option<Stamps> {
+fn timestamps(path: &Path) -> Option<Timestamps> {
     let found = path.metadata().ok()?;
-    Some(Stamps { read_at: found.accessed().ok()?, changed: (found.ctime(), found.ctime_nsec()) })
+    Some(Timestamps {
+        read_at: found.accessed().ok()?,
+        changed: (found.ctime(), found.ctime_nsec()),
+    })
 }
 
 /// The terminals in one directory whose names are a prefix and a number.
 pub struct Terminals {
     directory: PathBuf,
     prefix: &'static str,
-    /// Each with whether a job made it.
-    known: HashMap<u32, (Stamps, bool)>,
+    /// By number: the last timestamps, and whether a job made the terminal.
+    known: HashMap<u32, (Timestamps, bool)>,
 }
 
 impl Terminals {
@@ -44,8 +48,8 @@ impl Terminals {
     }
 
     /// How long ago the latest input was, if there has been any since the last call. Only a change
-    /// counts, so a stamp in the future, or a step of the clock, cannot keep the node busy.
-    pub fn new_input(&mut self, tenants: &[Tenant]) -> Result<Option<Span>> {
+    /// counts, so neither a time in the future nor a step of the clock can keep the node busy.
+    pub fn new_input(&mut self, jobs: &[JobLocation]) -> Result<Option<Span>> {
         let cannot_list = || format!("cannot list {}", self.directory.display());
         let mut present = HashMap::new();
         for entry in
@@ -54,45 +58,49 @@ impl Terminals {
             let name = entry.context(cannot_list)?.file_name();
             let number =
                 name.to_str().and_then(|name| name.strip_prefix(self.prefix)?.parse().ok());
-            present.extend(number.and_then(|number| Some((number, stamps(&self.path(number))?))));
+            present
+                .extend(number.and_then(|number| Some((number, timestamps(&self.path(number))?))));
         }
         let (mut known, mut latest, mut of_jobs) = (HashMap::new(), None, None);
         for (number, now) in present {
             let before = self.known.get(&number);
-            let is_a_jobs = match before.filter(|(before, _)| before.changed == now.changed) {
-                Some((_, is_a_jobs)) => *is_a_jobs,
+            let is_of_job = match before.filter(|(before, _)| before.changed == now.changed) {
+                Some((_, is_of_job)) => *is_of_job,
                 None => {
                     let of_jobs = match &of_jobs {
                         Some(numbers) => numbers,
-                        None => of_jobs.insert(made_by(tenants)?),
+                        None => of_jobs.insert(made_by(jobs)?),
                     };
                     // A job may have closed it before we had looked.
-                    if stamps(&self.path(number)).is_none_or(|after| after.changed != now.changed) {
+                    if timestamps(&self.path(number))
+                        .is_none_or(|after| after.changed != now.changed)
+                    {
                         continue;
                     }
                     of_jobs.contains(&number)
                 }
             };
-            if !is_a_jobs && before.is_none_or(|(before, _)| before.read_at != now.read_at) {
+            if !is_of_job && before.is_none_or(|(before, _)| before.read_at != now.read_at) {
                 latest = latest.max(Some(now.read_at));
             }
-            known.insert(number, (now, is_a_jobs));
+            known.insert(number, (now, is_of_job));
         }
         self.known = known;
-        Ok(latest.map(super::time_since))
+        Ok(latest.map(clock::time_since))
     }
 }
 
 /// The pseudo-terminals whose master a job holds. `mpiexec`, `script` and `expect` make them, and
-/// would otherwise have their own job suspended.
-fn made_by(tenants: &[Tenant]) -> Result<HashSet<u32>> {
+/// reading from one would otherwise count as a person's input, and get the job suspended.
+fn made_by(jobs: &[JobLocation]) -> Result<HashSet<u32>> {
     let mut numbers = HashSet::new();
-    for cgroup in tenants.iter().filter_map(Tenant::open) {
+    for cgroup in jobs.iter().filter_map(JobLocation::open) {
         for pid in cgroup.processes()? {
             let descriptors = unless_hidden(Path::new(&format!("/proc/{pid}/fd")).read_dir());
             let descriptors = descriptors.context(|| format!("cannot list /proc/{pid}/fd"))?;
             let number = |descriptor: std::fs::DirEntry| {
                 descriptor.path().read_link().ok().filter(|file| file.ends_with("ptmx"))?;
+                // `procfs` does not parse `fdinfo`.
                 let info = format!("/proc/{pid}/fdinfo/{}", descriptor.file_name().display());
                 let info = std::fs::read_to_string(info).ok()?;
                 info.lines()

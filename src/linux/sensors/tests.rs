@@ -3,15 +3,18 @@
 use std::fs::{self, File, FileTimes};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::fcntl::OFlag;
 use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
+use nix::unistd::Pid;
 
-use super::census::{Busy, Census};
+use super::threads::{BusyProcess, ThreadScanner};
 use super::*;
-use crate::linux::cgroup::Mount;
+use crate::job::JobId;
+use crate::linux::cgroup::{Cgroup, Mount};
 
 const JOB: JobId = JobId::Agent(1);
 /// Runs a command over and over, for half a minute at most.
@@ -26,26 +29,26 @@ fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
 }
 
 /// A cgroup, with `job/sub` and `other` beneath it.
-struct Yard {
+struct TestCgroup {
     top: Cgroup,
     shells: Vec<Child>,
-    census: Census,
+    scanner: ThreadScanner,
     sensor: LoadSensor,
     now: Span,
 }
 
-impl Yard {
+impl TestCgroup {
     fn new(name: &str) -> Self {
         let path = Mount::find().unwrap().own.join(format!("test-{name}-{}", std::process::id()));
         for leaf in ["job/sub", "other"] {
             fs::create_dir_all(path.join(leaf)).expect("these tests need a writable cgroup");
         }
         let (top, sensor) = (Cgroup::open(&path).unwrap(), LoadSensor::new().unwrap());
-        Self { top, shells: Vec::new(), census: Census::default(), sensor, now: Span::ZERO }
+        Self { top, shells: Vec::new(), scanner: ThreadScanner::default(), sensor, now: Span::ZERO }
     }
 
-    fn tenants(&self) -> [Tenant; 1] {
-        [Tenant { id: JOB, cgroup: Some(self.top.path().join("job")), keeper: None }]
+    fn jobs(&self) -> [JobLocation; 1] {
+        [JobLocation { id: JOB, cgroup: Some(self.top.path().join("job")), keeper: None }]
     }
 
     /// Returns once the script has begun in its cgroup.
@@ -66,19 +69,19 @@ impl Yard {
         self.start(leaf, REPEAT, command, Stdio::null())
     }
 
-    fn ours(&mut self) -> Vec<Busy> {
+    fn ours(&mut self) -> Vec<BusyProcess> {
         let is_shell = |pid: Pid| self.shells.iter().any(|shell| shell.id() as i32 == pid.as_raw());
-        let mut busy = self.census.take().unwrap();
+        let mut busy = self.scanner.scan().unwrap();
         busy.retain(|process| is_shell(process.pid) || is_shell(process.parent));
         busy
     }
 
     /// Samples the real processes `count` times, on a clock that steps 5 s each time.
-    fn load_after(&mut self, count: usize, tenants: &[Tenant]) -> Load {
+    fn load_after(&mut self, count: usize, jobs: &[JobLocation]) -> Load {
         let sample = |_| {
             let busy = self.ours();
             self.now = self.now + Span::from_secs(5);
-            self.sensor.add(self.now, busy, tenants)
+            self.sensor.add(self.now, busy, jobs)
         };
         (0..count).map(sample).fold(Load::default(), |_, last| last)
     }
@@ -90,7 +93,7 @@ impl Yard {
     }
 }
 
-impl Drop for Yard {
+impl Drop for TestCgroup {
     fn drop(&mut self) {
         self.top.kill().unwrap();
         for shell in &mut self.shells {
@@ -107,23 +110,23 @@ fn assert_near(load: f64, expected: f64) {
 #[test]
 #[ignore = "needs a writable cgroup"]
 fn a_jobs_load_is_never_foreign_whether_it_runs_freezes_or_ends() {
-    let mut yard = Yard::new("load");
-    let tenants = yard.tenants();
-    yard.repeat("job", ":");
-    yard.repeat("job/sub", ":");
-    let running = yard.load_after(60, &tenants);
+    let mut cgroup = TestCgroup::new("load");
+    let jobs = cgroup.jobs();
+    cgroup.repeat("job", ":");
+    cgroup.repeat("job/sub", ":");
+    let running = cgroup.load_after(60, &jobs);
     assert_near(running.jobs[&JOB], 2.0);
-    yard.freeze_job(true);
+    cgroup.freeze_job(true);
     // A task counts as frozen just before it leaves its processor.
-    eventually("the job at rest", || yard.ours().is_empty());
-    let frozen = yard.load_after(12, &tenants);
+    eventually("the job at rest", || cgroup.ours().is_empty());
+    let frozen = cgroup.load_after(12, &jobs);
     assert_near(frozen.jobs[&JOB], 2.0 / std::f64::consts::E);
-    yard.freeze_job(false);
-    let thawed = yard.load_after(60, &tenants);
+    cgroup.freeze_job(false);
+    let thawed = cgroup.load_after(60, &jobs);
     assert_near(thawed.jobs[&JOB], 2.0);
-    yard.top.child("job").unwrap().kill().unwrap();
-    eventually("the job's end", || yard.ours().is_empty());
-    let ended = yard.load_after(1, &[]);
+    cgroup.top.child("job").unwrap().kill().unwrap();
+    eventually("the job's end", || cgroup.ours().is_empty());
+    let ended = cgroup.load_after(1, &[]);
     assert_eq!([running.foreign, frozen.foreign, thawed.foreign], [0.0; 3]);
     assert_eq!(ended, Load::default());
 }
@@ -131,11 +134,11 @@ fn a_jobs_load_is_never_foreign_whether_it_runs_freezes_or_ends() {
 #[test]
 #[ignore = "needs a writable cgroup"]
 fn other_processes_are_foreign_and_keepers_are_not() {
-    let mut yard = Yard::new("foreign");
-    let mut tenants = yard.tenants();
-    yard.repeat("other", ":");
-    tenants[0].keeper = Some(yard.repeat("other", ":"));
-    let load = yard.load_after(60, &tenants);
+    let mut cgroup = TestCgroup::new("foreign");
+    let mut jobs = cgroup.jobs();
+    cgroup.repeat("other", ":");
+    jobs[0].keeper = Some(cgroup.repeat("other", ":"));
+    let load = cgroup.load_after(60, &jobs);
     assert_near(load.foreign, 1.0);
     assert_eq!(load.jobs[&JOB], 0.0);
 }
@@ -143,10 +146,10 @@ fn other_processes_are_foreign_and_keepers_are_not() {
 #[test]
 #[ignore = "needs a writable cgroup"]
 fn short_lived_processes_of_a_job_stay_its_own() {
-    let mut yard = Yard::new("churn");
-    yard.repeat("job", "/bin/true");
-    yard.repeat("job/sub", "/bin/true");
-    let load = yard.load_after(200, &yard.tenants());
+    let mut cgroup = TestCgroup::new("churn");
+    cgroup.repeat("job", "/bin/true");
+    cgroup.repeat("job/sub", "/bin/true");
+    let load = cgroup.load_after(200, &cgroup.jobs());
     assert_eq!(load.foreign, 0.0);
     assert!(load.jobs[&JOB] > 0.0);
 }
@@ -154,15 +157,15 @@ fn short_lived_processes_of_a_job_stay_its_own() {
 #[test]
 #[ignore = "needs a writable cgroup"]
 fn every_thread_counts_and_the_sampler_does_not() {
-    let mut yard = Yard::new("threads");
+    let mut cgroup = TestCgroup::new("threads");
     // Hashing releases the interpreter's lock.
     let program = "import hashlib, threading, time\n\
         def work():\n  while True: hashlib.pbkdf2_hmac('sha256', b'', b'', 10**9)\n\
         for _ in range(3): threading.Thread(target=work, daemon=True).start()\n\
         time.sleep(30)";
-    yard.start("job", "exec python3 -c \"$0\"", program, Stdio::null());
-    eventually("three threads", || matches!(&yard.ours()[..], [one] if one.threads.len() == 3));
-    let all = yard.census.take().unwrap();
+    cgroup.start("job", "exec python3 -c \"$0\"", program, Stdio::null());
+    eventually("three threads", || matches!(&cgroup.ours()[..], [one] if one.threads.len() == 3));
+    let all = cgroup.scanner.scan().unwrap();
     assert!(all.iter().all(|process| process.pid != nix::unistd::getpid()));
 }
 
@@ -205,22 +208,22 @@ fn typing_on_a_terminal_is_input_and_output_is_not() {
 #[test]
 #[ignore = "needs a writable cgroup"]
 fn a_terminal_that_a_job_made_is_not_a_person() {
-    let (mut yard, links) = (Yard::new("terminal"), tempfile::tempdir().unwrap());
+    let (mut cgroup, links) = (TestCgroup::new("terminal"), tempfile::tempdir().unwrap());
     let (master, _slave) = terminal(links.path());
-    yard.start("job/sub", "exec sleep 30", "", std::os::fd::OwnedFd::from(master).into());
+    cgroup.start("job/sub", "exec sleep 30", "", std::os::fd::OwnedFd::from(master).into());
     assert!(Terminals::linked_in(links.path()).new_input(&[]).unwrap().is_some());
-    assert_eq!(Terminals::linked_in(links.path()).new_input(&yard.tenants()), Ok(None));
+    assert_eq!(Terminals::linked_in(links.path()).new_input(&cgroup.jobs()), Ok(None));
 }
 
 #[test]
 #[ignore = "needs a writable cgroup"]
 fn only_what_is_needed_is_sensed() {
-    let mut yard = Yard::new("needs");
-    yard.repeat("job", ":");
-    let (mut sensors, tenants) = (Sensors::new().unwrap(), yard.tenants());
-    assert_eq!(sensors.sense(Needs::CLOCK, &tenants), Ok(Readings::default()));
+    let mut cgroup = TestCgroup::new("needs");
+    cgroup.repeat("job", ":");
+    let (mut sensors, jobs) = (Sensors::new().unwrap(), cgroup.jobs());
+    assert_eq!(sensors.sense(Needs::CLOCK, &jobs), Ok(Readings::default()));
     eventually("the job's load and CPU time", || {
-        let readings = sensors.sense(Needs::ALL, &tenants).unwrap();
+        let readings = sensors.sense(Needs::ALL, &jobs).unwrap();
         let [(JOB, job)] = readings.jobs[..] else { panic!("{readings:?}") };
         assert!(readings.jobs_load == job.load && readings.total_load >= job.load);
         assert!(readings.keyboard_idle.unwrap() <= readings.console_idle.unwrap());
