@@ -19,11 +19,11 @@ pub fn from_env(name: &str) -> Option<PathBuf> {
     std::path::absolute(std::env::var_os(name)?).ok()
 }
 
-/// Stands in the runtime directory while an agent runs, and after it if it left jobs.
+/// A file that exists in the runtime directory while an agent runs, and afterwards if it left jobs.
 pub const AGENT_HAS_JOBS: &str = "agent.has-jobs";
 
-/// The runtime directory, for finding what is in it. One that another user has put in its place
-/// holds nothing of ours; [`runtime`] says so when it has to be written.
+/// The runtime directory, for a command that only reads. `None` if it cannot be used, such as when
+/// another user made it. A command that writes calls [`runtime`], which reports why.
 pub fn runtime_to_read() -> Option<PathBuf> {
     runtime().ok()
 }
@@ -33,7 +33,7 @@ pub fn of_agents() -> impl Iterator<Item = PathBuf> {
     runtime_to_read().into_iter().chain((!runtime_is_named()).then(|| SYSTEM_RUNTIME.into()))
 }
 
-/// The runtime directory of what serves every user.
+/// The runtime directory of the system's services, such as the node's watcher.
 pub fn of_node() -> PathBuf {
     from_env("JOBPEN_RUNTIME_DIR").unwrap_or_else(|| SYSTEM_RUNTIME.into())
 }
@@ -42,7 +42,8 @@ fn runtime_is_named() -> bool {
     from_env("JOBPEN_RUNTIME_DIR").is_some()
 }
 
-/// `su` leaves another user's `XDG_RUNTIME_DIR` behind, and a logout leaves a missing one.
+/// `XDG_RUNTIME_DIR`, if it exists and is ours. After `su` it is another user's, and after a logout
+/// it is gone.
 pub fn user_runtime() -> Option<PathBuf> {
     let is_ours = |dir: &PathBuf| dir.metadata().is_ok_and(|meta| meta.uid() == geteuid().as_raw());
     from_env("XDG_RUNTIME_DIR").filter(is_ours)
@@ -89,7 +90,7 @@ pub fn is_owned_by(dir: &Path, uid: u32) -> bool {
     dir.symlink_metadata().is_ok_and(|meta| meta.is_dir() && meta.uid() == uid)
 }
 
-/// Makes a directory for this user alone, or checks that the one there is such.
+/// Makes a directory for this user alone, or checks that nobody else can write to the one there.
 pub fn make_private(dir: &Path) -> Result<()> {
     let meta = match dir.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -127,12 +128,12 @@ pub fn with_socket_path<T>(
     }
 }
 
-/// Where [`replace_socket`] makes a socket before it has its name.
+/// Where [`replace_socket`] makes a socket before it renames it to `path`.
 pub fn draft_of_socket(path: &Path) -> PathBuf {
     path.with_extension("new")
 }
 
-/// Makes a socket in the place of any other, with no moment at which there is none.
+/// Makes a socket at `path`. It replaces an earlier one atomically, so the path is never missing.
 pub fn replace_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
     let draft = draft_of_socket(path);
     remove_file(&draft)?;
@@ -141,7 +142,7 @@ pub fn replace_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T
     listener.context(|| format!("cannot listen on {}", plain(path.display())))
 }
 
-/// Makes a socket that every user may connect to. It has its name only once they can.
+/// Makes a socket that every user may connect to. It appears at `path` with its mode already set.
 pub fn publish_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
     replace_socket(path, |draft| {
         let listener = listen(draft)?;

@@ -7,6 +7,7 @@ pub fn release() -> String {
 }
 
 /// The first two numbers of a release. What cannot be read counts as 0, and so as old.
+/// `procfs` refuses a release that has no third number.
 pub fn version(release: &str) -> (u32, u32) {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))

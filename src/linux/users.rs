@@ -5,7 +5,7 @@ use std::ffi::CString;
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Result, fail};
+use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{OsText, Owner, plain, set_variable};
 
 /// Everything that a process needs in order to become a user.
@@ -61,7 +61,9 @@ impl Account {
         };
         match account {
             Some(account) => Ok(account),
-            None => fail!("there is no user '{}'; `getent passwd` lists the users", plain(name)),
+            None => {
+                fail!(kind: ErrorKind::Invalid, "there is no user '{}'; `getent passwd` lists the users", plain(name))
+            }
         }
     }
 
@@ -69,8 +71,13 @@ impl Account {
         Owner { name: self.name.clone(), uid: self.identity.uid }
     }
 
-    /// Turns the environment of whoever said `--user` into one for this user.
+    // TRANSITION: use `adapt_environment`.
     pub fn take_over(&self, environment: &mut Vec<OsText>) {
+        self.adapt_environment(environment);
+    }
+
+    /// Turns the environment of the caller who gave `--user` into one for this user.
+    pub fn adapt_environment(&self, environment: &mut Vec<OsText>) {
         for name in ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"] {
             set_variable(environment, name, None);
         }

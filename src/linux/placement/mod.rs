@@ -8,22 +8,25 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{Pid, geteuid, getpid};
 
-use crate::error::{Context, Result, fail};
+use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{JobId, JobName, JobSpec, Limits, Span, plain};
 use crate::lifecycle::Rules;
-use crate::linux::cgroup::{Controller, Mount, settings};
+use crate::linux::cgroup::{Cgroup, Controller, Mount, settings};
 use crate::linux::dirs;
 
 pub use nested::{Leaf, Parent};
 use scope::{Bus, ScopeError, ScopeRequest};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Choice {
+pub enum PlacementMode {
     #[default]
     Auto,
     Nested,
     Scope,
 }
+
+// TRANSITION: use `PlacementMode`.
+pub use PlacementMode as Choice;
 
 #[derive(Debug)]
 pub enum Placement {
@@ -31,13 +34,13 @@ pub enum Placement {
     Scope(Bus),
 }
 
-/// The scope that a job is to have.
+/// The request for a job's scope, before its keeper is known.
 #[derive(Debug, Clone)]
 pub struct ScopePlan(ScopeRequest);
 
 impl ScopePlan {
     pub fn new(id: JobId, spec: &JobSpec, rules: &Rules) -> Self {
-        /// For freezing before each signal, and for clearing up.
+        /// Time to freeze the job before each signal, and to clean up after it.
         const SLACK: Span = Span::from_secs(30);
         let name = spec.name.as_ref().map_or(rules.program.as_str(), JobName::as_str);
         Self(ScopeRequest {
@@ -54,7 +57,8 @@ impl ScopePlan {
         ScopeRequest { pid: keeper, ..self.0.clone() }
     }
 
-    /// The name may belong to an earlier attempt, or to a job of another runtime directory.
+    /// Gives a request with another name if `error` says that the first is taken. An earlier
+    /// attempt may still have it, or a job of another runtime directory.
     pub fn second_try(&self, keeper: Pid, error: ScopeError) -> Result<ScopeRequest, ScopeError> {
         match error {
             ScopeError::NameTaken(_) => Ok(ScopeRequest {
@@ -84,7 +88,8 @@ fn manager() -> Result<Bus> {
     Ok(Bus::User)
 }
 
-/// Whether moving to a scope would free the job from nobody's limits.
+/// Whether a job may leave the cgroup `own` for a scope. It may not if that would take it out of
+/// the limits of another job, or of a service other than ours.
 fn may_leave(own: &Path, is_own_unit: bool) -> bool {
     let names = || own.iter().filter_map(|name| name.to_str());
     let is_in_job = names().any(|name| name.starts_with("jobpen-") && !name.ends_with(".service"));
@@ -94,23 +99,23 @@ fn may_leave(own: &Path, is_own_unit: bool) -> bool {
 }
 
 fn is_under_scheduler() -> bool {
-    let marks = ["_CONDOR_SCRATCH_DIR", "SLURM_TASK_PID", "PBS_JOBID", "LSB_JOBID"];
-    marks.iter().any(|name| std::env::var_os(name).is_some())
+    let variables = ["_CONDOR_SCRATCH_DIR", "SLURM_TASK_PID", "PBS_JOBID", "LSB_JOBID"];
+    variables.iter().any(|name| std::env::var_os(name).is_some())
 }
 
 impl Placement {
-    pub fn choose(choice: Choice, parent: Option<PathBuf>, is_agent: bool) -> Result<Self> {
-        match (choice, parent) {
-            (Choice::Scope, Some(_)) => {
-                fail!("a cgroup parent implies nested placement; drop it, or --placement scope")
+    pub fn choose(mode: PlacementMode, parent: Option<PathBuf>, is_agent: bool) -> Result<Self> {
+        match (mode, parent) {
+            (PlacementMode::Scope, Some(_)) => {
+                fail!(kind: ErrorKind::Invalid, "a cgroup parent implies nested placement; drop it, or --placement scope")
             }
-            (Choice::Scope, None) => manager().map(Self::Scope),
+            (PlacementMode::Scope, None) => manager().map(Self::Scope),
             (_, Some(parent)) => {
                 let shown = plain(parent.display());
                 let what = || format!("cannot use {shown} as the cgroup parent");
                 if !Mount::is_cgroup2(&parent).context(what)? {
                     let mount = Mount::find()?.point;
-                    fail!("{shown} is not a cgroup v2 directory; name one in {}", mount.display());
+                    fail!(kind: ErrorKind::Invalid, "{shown} is not a cgroup v2 directory; name one in {}", mount.display());
                 }
                 Parent::open(&parent.canonicalize().context(what)?).map(Self::Nested)
             }
@@ -118,10 +123,10 @@ impl Placement {
                 let own = Mount::find()?.own;
                 let started_by_systemd =
                     std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == getpid().to_string());
-                let is_free = choice == Choice::Auto
+                let wants_scope = mode == PlacementMode::Auto
                     && may_leave(&own, is_agent && started_by_systemd)
                     && !is_under_scheduler();
-                match is_free.then(manager) {
+                match wants_scope.then(manager) {
                     Some(Ok(bus)) => Ok(Self::Scope(bus)),
                     _ => Parent::open(&own).map(Self::Nested),
                 }
@@ -135,7 +140,7 @@ impl Placement {
             Self::Nested(parent) => parent.cgroup().controllers(),
             Self::Scope(bus) => {
                 let top = bus.top()?;
-                let cgroup = crate::linux::cgroup::Cgroup::open(&top);
+                let cgroup = Cgroup::open(&top);
                 cgroup.context(|| format!("cannot open {}", plain(top.display())))?.controllers()
             }
         }
@@ -159,7 +164,7 @@ impl Placement {
         }
     }
 
-    /// The cure for what keeps a controller that is here from jobs, if something does.
+    /// Why a controller that the parent cgroup has cannot be enabled for jobs, with the cure.
     pub fn obstacle(&self, controller: Controller) -> Option<String> {
         let Self::Nested(parent) = self else { return None };
         parent.needs_leaf(&BTreeSet::from([controller])).err().map(|error| error.to_string())

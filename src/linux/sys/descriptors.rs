@@ -40,8 +40,8 @@ pub fn pass_on_closed() {
     }
 }
 
-/// The descriptors above standard error that this program inherited. Call it once: they are told
-/// from ours, which all close at `exec`, by that flag alone.
+/// The descriptors above standard error that this program inherited. They are the ones without
+/// `FD_CLOEXEC`, which all of ours have. Only the first call gives any.
 pub fn take_inherited() -> std::io::Result<Vec<OwnedFd>> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
     let mut inherited = Vec::new();
@@ -69,7 +69,7 @@ pub fn copy_inherited(fd: RawFd) -> nix::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
-/// For a child of `fork`, which never returns to the frames that own these.
+/// Closes `fds`. This is for a child of `fork`, which never returns to the frames that own them.
 pub fn close_in_child(fds: &[RawFd]) {
     for fd in fds {
         // SAFETY: its owner is never used or dropped in this process.
@@ -113,8 +113,9 @@ pub fn receive(socket: BorrowedFd) -> nix::Result<Option<OwnedFd>> {
     }))
 }
 
-/// Has the kernel refuse descriptors on a listener's connections, from Linux 6.16 on. Even one that
-/// is never asked for must be closed, and its sender can make that take as long as it likes.
+/// Has the kernel refuse descriptors on a listener's connections, from Linux 6.16 on. Otherwise a
+/// passed descriptor is closed in our process even if we never receive it, and its sender can make
+/// that close block for any time.
 pub fn refuse_passed(listener: BorrowedFd) -> nix::Result<()> {
     const SO_PASSRIGHTS: i32 = if cfg!(target_arch = "sparc64") { 0x5c } else { 83 };
     let (fd, off) = (listener.as_raw_fd(), 0i32);

@@ -67,7 +67,7 @@ fn require_one_thread() -> nix::Result<()> {
 }
 
 /// Ends the process with `body`'s status, so that a child never returns into its parent's code.
-fn live_as_child(body: impl FnOnce() -> u8) -> ! {
+fn run_and_exit(body: impl FnOnce() -> u8) -> ! {
     let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(125);
     // SAFETY: `_exit` may be called at any time.
     unsafe { libc::_exit(status.into()) }
@@ -78,12 +78,12 @@ pub fn fork(body: impl FnOnce() -> u8) -> nix::Result<Pid> {
     require_one_thread()?;
     // SAFETY: there is one thread, so the child may run any code.
     match Errno::result(unsafe { libc::fork() })? {
-        0 => live_as_child(body),
+        0 => run_and_exit(body),
         pid => Ok(Pid::from_raw(pid)),
     }
 }
 
-/// Like [`fork`], but the child is born in `cgroup`. Where seccomp refuses that, `body` is given
+/// Like [`fork`], but the child starts in `cgroup`. Where seccomp refuses that, `body` is given
 /// `false` and must move itself there.
 pub fn fork_into(cgroup: BorrowedFd, body: impl FnOnce(bool) -> u8) -> nix::Result<Pid> {
     require_one_thread()?;
@@ -95,7 +95,7 @@ pub fn fork_into(cgroup: BorrowedFd, body: impl FnOnce(bool) -> u8) -> nix::Resu
     // SAFETY: `args` has the size given. No memory is shared, and there is one thread.
     let pid = unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) };
     match Errno::result(pid) {
-        Ok(0) => live_as_child(|| body(true)),
+        Ok(0) => run_and_exit(|| body(true)),
         Ok(pid) => Ok(Pid::from_raw(pid as i32)),
         Err(Errno::ENOSYS | Errno::EPERM) => fork(|| body(false)),
         Err(errno) => Err(errno),

@@ -64,8 +64,11 @@ pub fn set_of(signals: impl IntoIterator<Item = Signal>) -> SigSet {
     }
 }
 
+// TRANSITION: use `raise_with_default_action`.
+pub use raise_with_default_action as suffer;
+
 /// Lets `signal` take its default action on this process, even if it is blocked or ignored.
-pub fn suffer(signal: Signal) -> nix::Result<()> {
+pub fn raise_with_default_action(signal: Signal) -> nix::Result<()> {
     set_ignored(signal, false);
     let before = set_of([signal]).thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK)?;
     // SAFETY: the call takes no pointers.
