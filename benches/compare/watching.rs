@@ -12,8 +12,8 @@ const ROUNDS: usize = 21;
 /// Each time that a setting has been set up, the loop is timed this often.
 const TRIALS: usize = 3;
 const OTHERS: usize = 100;
-/// Runs that each have a listener, as they share no cgroup and the node has no watcher.
-const STRANGERS: usize = 20;
+/// Runs that each subscribe to process events, as they share no cgroup and the node has no watcher.
+const OTHER_LISTENERS: usize = 20;
 
 /// The kernel clears up after processes and cgroups for a while, which would be timed too.
 fn settle() {
@@ -27,17 +27,17 @@ fn trials(mut trial: impl FnMut() -> String) -> f64 {
 
 /// Where the other runs start.
 #[derive(Clone, Copy, PartialEq)]
-enum From {
+enum StartedIn {
     OneCgroup,
     /// As under a scheduler.
     ACgroupEach,
 }
 
-fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, from: From) -> f64 {
+fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, started_in: StartedIn) -> f64 {
     let mut slots = Vec::new();
     let start = |number: usize| {
         let mut sleeper = direct(sandbox, jobpen(), &[]);
-        if from == From::ACgroupEach {
+        if started_in == StartedIn::ACgroupEach {
             let slot = sandbox.cgroup.create(&format!("slot-{number}"));
             sleeper = direct(sandbox, "sh", &["-c", r#"echo 0 >"$0"/cgroup.procs; exec "$@""#]);
             sleeper.args([&slot.0, &jobpen()]);
@@ -62,7 +62,7 @@ fn in_run(sandbox: &Sandbox, job: &[&str], others: usize, from: From) -> f64 {
 
 fn with_node_watcher(sandbox: &Sandbox, job: &[&str]) -> f64 {
     let _watcher = NodeWatcher::start(sandbox);
-    in_run(sandbox, job, OTHERS, From::ACgroupEach)
+    in_run(sandbox, job, OTHERS, StartedIn::ACgroupEach)
 }
 
 fn in_agent(sandbox: &Sandbox, job: &[&str]) -> f64 {
@@ -84,14 +84,18 @@ pub fn watching() {
     {
         let job = [&[forker], arguments].concat();
         // In a network namespace the kernel refuses process events, and all else is the same.
-        let mut blind = direct(&sandbox, "unshare", &["--net"]);
-        blind.arg(jobpen()).args(["run", "-q"]).args(&job);
-        let mut unwatched = || trials(|| rig::output(&mut blind));
+        let mut refused = direct(&sandbox, "unshare", &["--net"]);
+        refused.arg(jobpen()).args(["run", "-q"]).args(&job);
+        let mut unwatched = || trials(|| rig::output(&mut refused));
         let settings: [(String, &dyn Fn() -> f64, Target); 5] = [
-            ("run".into(), &|| in_run(&sandbox, &job, 0, From::OneCgroup), Target::AtMost(1.03)),
+            (
+                "run".into(),
+                &|| in_run(&sandbox, &job, 0, StartedIn::OneCgroup),
+                Target::AtMost(1.03),
+            ),
             (
                 format!("run, {OTHERS} other runs"),
-                &|| in_run(&sandbox, &job, OTHERS, From::OneCgroup),
+                &|| in_run(&sandbox, &job, OTHERS, StartedIn::OneCgroup),
                 Target::AtMost(1.03),
             ),
             (
@@ -105,13 +109,14 @@ pub fn watching() {
                 Target::AtMost(1.03),
             ),
             (
-                format!("run, {STRANGERS} other listeners"),
-                &|| in_run(&sandbox, &job, STRANGERS, From::ACgroupEach),
+                format!("run, {OTHER_LISTENERS} other listeners"),
+                &|| in_run(&sandbox, &job, OTHER_LISTENERS, StartedIn::ACgroupEach),
                 Target::None,
             ),
         ];
         for (setting, watched, target) in settings {
-            // The machine's speed drifts by more than the target, so each is held against its neighbours.
+            // The machine's speed drifts by more than the target, so each is compared with the unwatched
+            // loops just before and after it.
             let mut before = unwatched();
             let round = |_| {
                 let (ours, after) = (watched(), unwatched());

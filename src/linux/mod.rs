@@ -5,6 +5,7 @@ pub mod clock;
 pub mod dirs;
 pub mod kernel;
 pub mod placement;
+pub mod process_events;
 pub mod procs;
 pub mod sensors;
 #[allow(unsafe_code)]

@@ -1,4 +1,6 @@
-//! A job's bad deaths, held until it is known which of them were jobpen's own doing.
+//! A job's bad deaths, kept until it is known which of them jobpen caused.
+//!
+//! The names of the fields are part of the watcher's messages.
 
 use std::collections::VecDeque;
 
@@ -6,30 +8,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Death, Findings, Signal};
 
-/// How many of the keeper's own children are held apart, as one of them is the main process.
+/// How many of the keeper's own children are listed apart, as any of them may be the main process.
 const MAX_CANDIDATES: usize = 64;
 
-/// What the keeper knows, and the kernel's events do not say.
+/// The deaths that are not findings. Only the keeper knows them: the kernel's events do not say.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Known<'a> {
-    /// While this is `None`, the deaths of the keeper's own children are held back.
+pub struct Exclusions<'a> {
+    /// While this is `None`, the deaths of the keeper's own children are kept for later.
     pub main_pid: Option<i32>,
     /// Every signal that jobpen has sent the job so far, SIGKILL for `cgroup.kill` included.
     pub signals_sent: &'a [Signal],
 }
 
-/// Deaths of one kind, each with its place among all of the job's.
-#[derive(Default, Serialize, Deserialize)]
-struct Kind {
+/// The deaths by one signal, or by none, each with its position among all of the job's.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct DeathsBySignal {
     signal: Option<Signal>,
     kept: VecDeque<(u64, Death)>,
     omitted: u64,
 }
 
-/// Each signal has a list of its own, so that a mass of deaths by ours pushes out no other.
-#[derive(Default, Serialize, Deserialize)]
+/// Each signal has a list of its own, so that the many processes that jobpen may kill cannot push
+/// out any other death.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Deaths {
-    kinds: Vec<Kind>,
+    kinds: Vec<DeathsBySignal>,
     may_be_main: Vec<(u64, Death)>,
     count: u64,
 }
@@ -40,7 +43,7 @@ impl Deaths {
         if may_be_main && self.may_be_main.len() < MAX_CANDIDATES {
             return self.may_be_main.push((self.count, death));
         }
-        let place = self.count;
+        let position = self.count;
         let kind = self.kind(death.signal);
         if death.is_crash() && kind.kept.len() >= Findings::MAX_CRASHES {
             kind.omitted += 1;
@@ -50,12 +53,12 @@ impl Deaths {
             kind.kept.pop_front();
             kind.omitted += 1;
         }
-        kind.kept.push_back((place, death));
+        kind.kept.push_back((position, death));
     }
 
-    fn kind(&mut self, signal: Option<Signal>) -> &mut Kind {
+    fn kind(&mut self, signal: Option<Signal>) -> &mut DeathsBySignal {
         let index = self.kinds.iter().position(|kind| kind.signal == signal).unwrap_or_else(|| {
-            self.kinds.push(Kind { signal, ..Kind::default() });
+            self.kinds.push(DeathsBySignal { signal, ..DeathsBySignal::default() });
             self.kinds.len() - 1
         });
         &mut self.kinds[index]
@@ -68,16 +71,17 @@ impl Deaths {
             self.kind(kind.signal).omitted += kind.omitted;
             deaths.extend(kind.kept.into_iter().map(|death| (death, false)));
         }
-        deaths.sort_by_key(|((place, _), _)| *place);
+        deaths.sort_by_key(|((position, _), _)| *position);
         deaths.into_iter().for_each(|((_, death), may_be_main)| self.add(death, may_be_main));
     }
 
-    pub fn take(&mut self, known: Known) -> Findings {
+    /// Removes the deaths, and returns those that are not excluded.
+    pub fn take(&mut self, excluded: Exclusions) -> Findings {
         let is_ours =
-            |signal: Option<Signal>| signal.is_some_and(|s| known.signals_sent.contains(&s));
+            |signal: Option<Signal>| signal.is_some_and(|s| excluded.signals_sent.contains(&s));
         let mut findings = Findings::default();
         let mut deaths = Vec::new();
-        if let Some(main) = known.main_pid {
+        if let Some(main) = excluded.main_pid {
             deaths
                 .extend(self.may_be_main.drain(..).filter(|(_, death)| death.process.pid != main));
         }
@@ -89,7 +93,7 @@ impl Deaths {
             deaths.extend(kind.kept);
         }
         deaths.retain(|(_, death)| !is_ours(death.signal));
-        deaths.sort_by_key(|(place, _)| *place);
+        deaths.sort_by_key(|(position, _)| *position);
         deaths.into_iter().for_each(|(_, death)| findings.add(death));
         findings
     }
@@ -114,7 +118,7 @@ mod tests {
         deaths.add(death(2, Exit::Code(1)), false);
         deaths.add(death(3, Exit::Signal(Signal::HUP)), false);
         (10..1000).for_each(|pid| deaths.add(death(pid, Exit::Signal(Signal::TERM)), pid < 20));
-        let found = deaths.take(Known { main_pid: Some(1), signals_sent: &[Signal::TERM] });
+        let found = deaths.take(Exclusions { main_pid: Some(1), signals_sent: &[Signal::TERM] });
         assert_eq!((pids(&found.failures), found.failures_omitted), (vec![2, 3], 0));
     }
 
@@ -127,7 +131,7 @@ mod tests {
             deaths.add(death(pid, Exit::Signal(crash)), false);
             deaths.add(death(pid + 100, Exit::Code(1)), false);
         }
-        let found = deaths.take(Known { main_pid: Some(1), signals_sent: &[] });
+        let found = deaths.take(Exclusions { main_pid: Some(1), signals_sent: &[] });
         assert_eq!((pids(&found.crashes), found.crashes_omitted), ((100..132).collect(), 68));
         assert_eq!((pids(&found.failures), found.failures_omitted), ((292..300).collect(), 92));
     }
@@ -146,8 +150,8 @@ mod tests {
                 merged.merge(serde_json::from_slice(&sent).unwrap());
             }
         }
-        let known = Known { main_pid: Some(1), signals_sent: &[Signal::TERM] };
-        assert_eq!(merged.take(known), whole.take(known));
+        let excluded = Exclusions { main_pid: Some(1), signals_sent: &[Signal::TERM] };
+        assert_eq!(merged.take(excluded), whole.take(excluded));
     }
 
     #[test]
@@ -155,9 +159,9 @@ mod tests {
         let mut deaths = Deaths::default();
         deaths.add(death(7, Exit::Code(1)), true);
         deaths.add(death(8, Exit::Code(2)), true);
-        assert!(deaths.take(Known::default()).is_empty());
+        assert!(deaths.take(Exclusions::default()).is_empty());
         deaths.add(death(7, Exit::Code(3)), false);
-        let found = deaths.take(Known { main_pid: Some(7), signals_sent: &[] });
+        let found = deaths.take(Exclusions { main_pid: Some(7), signals_sent: &[] });
         assert_eq!(found.failures, [death(8, Exit::Code(2)), death(7, Exit::Code(3))]);
     }
 }

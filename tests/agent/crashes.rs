@@ -1,4 +1,4 @@
-//! One listener serves all the agent's jobs.
+//! One watcher server, inside the agent, serves all the agent's jobs.
 
 use serde_json::json;
 

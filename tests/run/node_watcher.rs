@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::await_stop;
 use crate::support::{Process, Sandbox, User, assert_has, assert_refuses_descriptors, wait_until};
-use crate::watcher::{crashes, end, listeners, order, start, start_after};
+use crate::watcher::{crashes, end, execute, listeners, start, start_after};
 
 const SOCKET: &str = "watcher-1.sock";
 
@@ -32,24 +32,24 @@ fn stop(watcher: Process) {
     watcher.finish().exits(0);
 }
 
-fn call(sandbox: &Sandbox) -> UnixStream {
-    let line = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None);
-    let (line, address) = (line.unwrap(), UnixAddr::new(&sandbox.runtime().join(SOCKET)).unwrap());
-    connect(line.as_raw_fd(), &address).unwrap();
-    line.into()
+fn connect_to_watcher(sandbox: &Sandbox) -> UnixStream {
+    let fd = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None);
+    let (fd, address) = (fd.unwrap(), UnixAddr::new(&sandbox.runtime().join(SOCKET)).unwrap());
+    connect(fd.as_raw_fd(), &address).unwrap();
+    fd.into()
 }
 
 /// The watcher's answer to one message, which is empty if it hangs up.
 fn answer(sandbox: &Sandbox, message: impl ToString) -> String {
-    let (mut line, mut answer) = (call(sandbox), [0; 100]);
-    line.write_all(message.to_string().as_bytes()).unwrap();
-    let length = line.read(&mut answer).unwrap();
+    let (mut connection, mut answer) = (connect_to_watcher(sandbox), [0; 100]);
+    connection.write_all(message.to_string().as_bytes()).unwrap();
+    let length = connection.read(&mut answer).unwrap();
     String::from_utf8_lossy(&answer[..length]).trim().into()
 }
 
 #[test]
 #[ignore = "needs root"]
-fn runs_in_different_cgroups_are_one_listener_whatever_befalls_one_of_them() {
+fn runs_in_different_cgroups_are_one_listener_whatever_happens_to_one_of_them() {
     let sandbox = Sandbox::new();
     let watcher = watcher(&sandbox);
     assert_eq!(listeners(&sandbox), 0);
@@ -62,8 +62,8 @@ fn runs_in_different_cgroups_are_one_listener_whatever_befalls_one_of_them() {
     assert!(doomed.kill());
     killed.finish();
     std::fs::write(slot.0.join("cgroup.freeze"), "1").unwrap();
-    order(&mut frozen, "dying crash; dying crash");
-    order(&mut spared, "dying crash");
+    execute(&mut frozen, "dying crash; dying crash");
+    execute(&mut spared, "dying crash");
     assert_has(&end(&sandbox, spared, "c"), crashes(1));
     std::fs::write(slot.0.join("cgroup.freeze"), "0").unwrap();
     assert_has(&end(&sandbox, frozen, "b"), crashes(2));
@@ -113,7 +113,7 @@ fn when_it_ends_its_runs_are_partly_covered_and_later_ones_fully() {
         first.signal(signal);
         first.finish();
         sandbox.await_record("a", json!({"crash_coverage": "partial", "phase": "running"}));
-        order(&mut run, "dying crash");
+        execute(&mut run, "dying crash");
         let found = json!({"crash_coverage": "partial", "crashes": [{"command": "dying"}]});
         assert_has(&end(&sandbox, run, "a"), found);
 
@@ -130,7 +130,7 @@ fn a_run_listens_for_itself_inside_a_watched_job_or_when_it_gets_no_answer() {
     let sandbox = Sandbox::new();
     let watcher = watcher(&sandbox);
     let mut outer = start(&sandbox, "outer");
-    order(&mut outer, "jobpen run -q --name inner sh -c \"dying crash; exit 0\"");
+    execute(&mut outer, "jobpen run -q --name inner sh -c \"dying crash; exit 0\"");
     watcher.signal(SIGSTOP);
     await_stop(watcher.pid());
     assert!(!sandbox.jobpen("doctor").out.contains("by the node's watcher"));
@@ -150,14 +150,14 @@ fn it_watches_only_a_callers_own_child() {
     let mut parent = sandbox.spawn("sleep 300 & echo $!; read line; kill $!");
     let grandchild: i32 = parent.expect("\n").trim().parse().unwrap();
     let (us, child) = (std::process::id().cast_signed(), parent.pid());
-    let track = |front: i32, keeper: i32, running: Option<[i32; 1]>| {
-        answer(&sandbox, json!({"Track": {"front": front, "keeper": keeper, "running": running}}))
+    let track = |run: i32, keeper: i32, running: Option<[i32; 1]>| {
+        answer(&sandbox, json!({"Track": {"front": run, "keeper": keeper, "running": running}}))
     };
     assert_eq!(track(us, grandchild, None), "");
     assert_eq!(track(child, grandchild, None), "");
     assert_eq!(track(us, child, Some([grandchild])), "");
     assert_eq!(track(us, -1, None), "");
-    assert_refuses_descriptors(&call(&sandbox));
+    assert_refuses_descriptors(&connect_to_watcher(&sandbox));
     assert_eq!(answer(&sandbox, "[".repeat(100_000)), "");
     let mut dead = std::process::Command::new("true").spawn().unwrap();
     let zombie = dead.id().cast_signed();
@@ -167,28 +167,28 @@ fn it_watches_only_a_callers_own_child() {
     assert_eq!(track(us, child, None), "\"Tracked\"");
     parent.send("\n");
     parent.finish();
-    order(&mut run, "dying crash");
+    execute(&mut run, "dying crash");
     assert_has(&end(&sandbox, run, "a"), crashes(1));
     stop(watcher);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn one_user_cannot_take_every_place() {
+fn one_user_cannot_take_every_connection() {
     let sandbox = Sandbox::of(User::named("nobody"));
     let watcher = watcher_after(&sandbox, "ulimit -n 48");
-    let mut lines: Vec<_> = (0..60).map(|_| call(&sandbox)).collect();
-    assert_eq!(lines.last_mut().unwrap().read(&mut [0]).unwrap(), 0);
+    let mut connections: Vec<_> = (0..60).map(|_| connect_to_watcher(&sandbox)).collect();
+    assert_eq!(connections.last_mut().unwrap().read(&mut [0]).unwrap(), 0);
     let mut run = start(&sandbox, "a");
     assert_eq!(listeners(&sandbox), 1);
-    order(&mut run, "dying crash");
+    execute(&mut run, "dying crash");
     assert_has(&end(&sandbox, run, "a"), crashes(1));
     stop(watcher);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_socket_that_is_not_roots_is_not_believed() {
+fn a_socket_that_is_not_roots_is_not_trusted() {
     let sandbox = Sandbox::new();
     sandbox.run("chmod 777 $JOBPEN_RUNTIME_DIR").exits(0);
     let script = r#"socket S, AF_UNIX, SOCK_SEQPACKET, 0; bind S, pack_sockaddr_un $ARGV[0];

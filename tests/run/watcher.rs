@@ -19,7 +19,7 @@ pub fn start_after(sandbox: &Sandbox, preparation: &str, name: &str) -> Process 
     run
 }
 
-pub fn order(run: &mut Process, line: &str) {
+pub fn execute(run: &mut Process, line: &str) {
     run.send(&format!("{line}\n"));
     run.expect("done\n");
 }
@@ -35,7 +35,7 @@ fn watchers(sandbox: &Sandbox) -> Vec<i32> {
     sandbox.callers.threads().into_iter().filter(is_watcher).collect()
 }
 
-/// How many of the sandbox's sockets hear process events.
+/// How many of the sandbox's sockets receive process events.
 pub fn listeners(sandbox: &Sandbox) -> usize {
     let table = std::fs::read_to_string("/proc/net/netlink").unwrap();
     let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
@@ -56,15 +56,15 @@ pub fn crashes(count: usize) -> Value {
 fn many_runs_are_one_listener_and_each_gets_its_own_crashes() {
     let sandbox = Sandbox::new();
     let mut first = start(&sandbox, "first");
-    order(&mut first, "dying crash");
+    execute(&mut first, "dying crash");
     assert_eq!((listeners(&sandbox), watchers(&sandbox)), (1, vec![]));
     let mut runs: Vec<_> = (1..=12).map(|n| start(&sandbox, &format!("job{n}"))).collect();
     assert_eq!((listeners(&sandbox), watchers(&sandbox).len()), (1, 1));
-    order(&mut first, "dying crash");
-    // The one that opened the listener goes first.
+    execute(&mut first, "dying crash");
+    // The run that subscribed ends first.
     assert_has(&end(&sandbox, first, "first"), crashes(2));
     for (count, run) in (1..).zip(&mut runs) {
-        order(run, &"dying crash; ".repeat(count));
+        execute(run, &"dying crash; ".repeat(count));
         sandbox.run("dying crash; exit 0").exits(0);
     }
     for (count, run) in (1..).zip(runs) {
@@ -95,8 +95,8 @@ fn what_happens_to_one_run_costs_the_others_nothing() {
     kill(watchers(&sandbox)[0], SIGTERM);
     stopped.signal(SIGSTOP);
     await_stop(stopped.pid());
-    order(&mut stopped, "dying crash; for i in $(seq 300); do /bin/false; done; dying crash");
-    order(&mut last, "dying crash");
+    execute(&mut stopped, "dying crash; for i in $(seq 300); do /bin/false; done; dying crash");
+    execute(&mut last, "dying crash");
     assert_has(&end(&sandbox, last, "c"), crashes(1));
     stopped.signal(SIGCONT);
     let record = end(&sandbox, stopped, "b");
@@ -115,7 +115,7 @@ fn after_the_watcher_dies_coverage_is_partial_and_watching_goes_on() {
         sandbox.await_record(name, json!({"crash_coverage": "partial", "phase": "running"}));
     }
     wait_for("its end", || (!is_alive(watcher)).then_some(()));
-    runs.iter_mut().for_each(|(run, _)| order(run, "dying crash"));
+    runs.iter_mut().for_each(|(run, _)| execute(run, "dying crash"));
     for (run, name) in runs {
         let found = json!({"crash_coverage": "partial", "crashes": [{"command": "dying"}]});
         assert_has(&end(&sandbox, run, name), found);
@@ -143,7 +143,7 @@ fn a_run_inside_a_job_shares_nothing_with_one_outside() {
     let sandbox = Sandbox::new();
     let mut outer = start(&sandbox, "outer");
     let inner = |name| format!("jobpen run -q --name {name} sh -c \"dying crash; sleep 0.2\"");
-    order(&mut outer, &format!("{} & {}; wait", inner("a"), inner("b")));
+    execute(&mut outer, &format!("{} & {}; wait", inner("a"), inner("b")));
     assert_eq!(watchers(&sandbox), [0; 0]);
     ["a", "b"].iter().for_each(|name| assert_has(&sandbox.show(name), crashes(1)));
     let record = end(&sandbox, outer, "outer");
@@ -158,7 +158,7 @@ fn nor_does_one_that_has_left_for_the_outer_runs_cgroup() {
     let mut outer = start(&sandbox, "outer");
     let leave = format!("echo 0 > {}/cgroup.procs", sandbox.callers.0.display());
     let inner = "jobpen run -q --name inner sh -c \"dying crash; exit 0\"";
-    order(&mut outer, &format!("({leave}; exec {inner})"));
+    execute(&mut outer, &format!("({leave}; exec {inner})"));
     assert_has(&sandbox.show("inner"), crashes(1));
     assert_has(&end(&sandbox, outer, "outer"), crashes(1));
 }
@@ -191,7 +191,7 @@ fn a_run_that_gets_no_answer_listens_for_itself() {
     kill(watcher, SIGCONT);
     assert_eq!(listeners(&sandbox), 2);
     for (mut run, name) in runs.into_iter().chain([(late, "late")]) {
-        order(&mut run, "dying crash");
+        execute(&mut run, "dying crash");
         assert_has(&end(&sandbox, run, name), crashes(1));
     }
 }

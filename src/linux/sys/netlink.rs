@@ -12,7 +12,7 @@ pub const HEADER: usize = 16;
 pub struct Socket(OwnedFd);
 
 impl Socket {
-    /// Opens a socket that also hears the multicast `groups`.
+    /// Opens a socket that also receives the multicast `groups`.
     pub fn open(protocol: i32, groups: u32) -> nix::Result<Self> {
         let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         // SAFETY: the call takes only numbers. nix has no name for the connector's protocol.
@@ -43,7 +43,7 @@ impl Socket {
     }
 
     /// Replaces the classic BPF program that decides which messages are queued.
-    pub fn filter(&self, program: &[libc::sock_filter]) -> nix::Result<()> {
+    pub fn set_filter(&self, program: &[libc::sock_filter]) -> nix::Result<()> {
         let program = libc::sock_fprog {
             len: program.len().try_into().map_err(|_| Errno::E2BIG)?,
             filter: program.as_ptr().cast_mut(),
@@ -103,7 +103,7 @@ impl AsFd for Socket {
     }
 }
 
-/// Resources for the messages of one read. Only the start of a long message is kept.
+/// Space for the messages of one read. Only the start of a long message is kept.
 pub struct Batch {
     slots: [[u8; Self::BYTES]; Self::MESSAGES],
     lengths: [usize; Self::MESSAGES],
@@ -111,7 +111,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// More would fill pages of the stack that every `jobpen run` then has to fault in.
+    /// A batch lives on the stack, so a larger one costs every `jobpen run` more page faults.
     pub const MESSAGES: usize = 8;
     const BYTES: usize = 192;
 
@@ -119,7 +119,8 @@ impl Batch {
         Self { slots: [[0; _]; _], lengths: [0; _], count: 0 }
     }
 
-    /// Whether the read found nothing at all. A short batch can also mean that an error is due.
+    /// Whether the read found nothing at all. A batch that is not full does not prove the queue
+    /// empty: the kernel also stops early when it has an error to give at the next read.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

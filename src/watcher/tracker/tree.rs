@@ -1,24 +1,23 @@
 //! Which job each process belongs to, and what it is called, worked out from events alone.
 //!
 //! A process joins when a member or a keeper forks it, and leaves with its last thread. So a pid
-//! that is used again never carries a job over.
+//! that is used again is never taken for part of its last holder's job.
 
 use std::collections::{HashMap, HashSet};
 
-use super::connector::{Change, Event, Task};
-use super::name::Name;
-use super::procs::Sighting;
+use super::procs::ProcSnapshot;
 use crate::job::{Exit, Moment, Span};
+use crate::linux::process_events::{Change, ProcessEvent, ProcessName, Thread};
 
-/// No pid comes round again this soon, so `/proc` can be believed this long after an exit.
-pub const PID_REST: Span = Span::from_millis(10);
+/// No pid is used again this soon, so `/proc` can be trusted for this long after an exit.
+pub const PID_REUSE_DELAY: Span = Span::from_millis(10);
 /// How late a thread's clean exit may be reported, after that of the thread which ended them all.
-const STRAGGLING: Span = Span::from_millis(250);
+const LATE_THREAD_EXIT: Span = Span::from_millis(250);
 
 /// A name, and from when it is known to hold.
 #[derive(Debug, Clone, Copy)]
-struct Named {
-    name: Name,
+struct DatedName {
+    name: ProcessName,
     since: Moment,
 }
 
@@ -27,22 +26,25 @@ struct Member<K> {
     parent: i32,
     may_be_main: bool,
     threads: u32,
-    /// Exits before the first moment, and all else before the second, were not this process's or
-    /// are counted already.
-    since: (Moment, Moment),
-    name: Option<Named>,
+    /// Earlier exits were not this process's, or are counted in `threads` already.
+    exits_since: Moment,
+    /// The same for all other events. The two differ for a process that was found in `/proc`.
+    since: Moment,
+    name: Option<DatedName>,
     /// How often its name has changed.
     renames: u64,
-    /// Its parent's `renames` at its birth, while it still has the name that it got then.
-    heir_since: Option<u64>,
-    /// A new child may be another child's, by `CLONE_PARENT`. So it inherits a name only while all
-    /// the `children` are `heirs` of that name. They are not counted for a process found running.
+    /// Its parent's `renames` when it was forked, for as long as it has the name that it inherited.
+    inherited_at: Option<u64>,
+    /// With `CLONE_PARENT`, a new child may be a copy of another child. So it is given this
+    /// process's name only if all the children have that name. `None` for a process that was found
+    /// in `/proc`, whose children are not counted.
     children: Option<u32>,
-    heirs: u32,
+    /// How many of the children still have this process's present name, by inheritance.
+    children_with_name: u32,
     has_named_threads: bool,
     /// The last bad status among its threads.
     bad_end: Option<(i32, Moment)>,
-    name_at_exit: Option<Name>,
+    name_at_exit: Option<ProcessName>,
 }
 
 impl<K> Member<K> {
@@ -52,12 +54,13 @@ impl<K> Member<K> {
             parent,
             may_be_main: false,
             threads: 1,
-            since: (since, since),
+            exits_since: since,
+            since,
             name: None,
             renames: 0,
-            heir_since: None,
+            inherited_at: None,
             children: Some(0),
-            heirs: 0,
+            children_with_name: 0,
             has_named_threads: false,
             bad_end: None,
             name_at_exit: None,
@@ -69,54 +72,63 @@ impl<K> Member<K> {
         // Seccomp can end one thread alone by SIGSYS, as a bare exit(2) can with a code.
         let ends_all = |status| libc::WIFSIGNALED(status) && libc::WTERMSIG(status) != libc::SIGSYS;
         match self.bad_end {
-            Some((bad, then)) if last == 0 && (ends_all(bad) || at - then < STRAGGLING) => bad,
+            Some((bad, then)) if last == 0 && (ends_all(bad) || at - then < LATE_THREAD_EXIT) => {
+                bad
+            }
             _ => last,
         }
     }
 
-    fn last_name(&self, at: Moment) -> Option<Name> {
-        let followed = self.name.filter(|named| named.since < at + PID_REST).map(|n| n.name);
+    fn last_name(&self, at: Moment) -> Option<ProcessName> {
+        let tracked = self.name.filter(|named| named.since < at + PID_REUSE_DELAY).map(|n| n.name);
         match self.name_at_exit {
-            Some(tool) if tool.is_valgrind() => followed.or(Some(tool)),
-            name => name.or(followed),
+            Some(tool) if tool.is_valgrind() => tracked.or(Some(tool)),
+            name => name.or(tracked),
         }
     }
 }
 
-/// What an event meant.
+/// Whose an event is.
 #[derive(Debug, PartialEq)]
-pub enum Meaning<K> {
+pub enum Attribution<K> {
+    /// It belongs to no job.
     Foreign,
     Ours,
-    Ended(Ended<K>),
+    /// It is the end of a job's process.
+    Ended(EndedProcess<K>),
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Ended<K> {
+pub struct EndedProcess<K> {
     pub job: K,
     pub exit: Exit,
-    pub name: Option<Name>,
+    pub name: Option<ProcessName>,
     pub may_be_main: bool,
 }
 
-pub struct Tree<K> {
+pub struct ProcessTree<K> {
     /// Each with the moment from which its pid is the keeper's.
     keepers: HashMap<i32, (K, Moment)>,
     members: HashMap<i32, Member<K>>,
     /// Members whose names are to be read from `/proc`.
     nameless: HashSet<i32>,
-    /// A process that was born before this may have called exec unheard.
-    pub execs_heard_since: Moment,
+    /// Before this the kernel's filter dropped execs, so an inherited name may be out of date.
+    execs_seen_since: Moment,
 }
 
-impl<K: Copy + Eq> Tree<K> {
+impl<K: Copy + Eq> ProcessTree<K> {
     pub fn new() -> Self {
         Self {
             keepers: HashMap::new(),
             members: HashMap::new(),
             nameless: HashSet::new(),
-            execs_heard_since: Moment(0),
+            execs_seen_since: Moment(0),
         }
+    }
+
+    /// `None` says that the kernel's filter now drops execs.
+    pub fn set_execs_seen_since(&mut self, since: Option<Moment>) {
+        self.execs_seen_since = since.unwrap_or(Moment(u64::MAX));
     }
 
     pub fn add_keeper(&mut self, job: K, pid: i32, since: Moment) {
@@ -124,14 +136,14 @@ impl<K: Copy + Eq> Tree<K> {
         self.keepers.insert(pid, (job, since));
     }
 
-    /// Adds a process whose birth was not seen.
-    pub fn add_found(&mut self, job: K, found: Sighting, may_be_main: bool) {
+    /// Adds a process whose fork was not seen.
+    pub fn add_found(&mut self, job: K, found: ProcSnapshot, may_be_main: bool) {
         if self.keepers.contains_key(&found.pid) {
             return;
         }
         let member = self.members.entry(found.pid).or_insert_with(|| Member {
             threads: found.threads,
-            since: (found.from, found.until),
+            exits_since: found.from,
             has_named_threads: true,
             children: None,
             ..Member::new(job, found.parent, found.until)
@@ -163,98 +175,108 @@ impl<K: Copy + Eq> Tree<K> {
         std::mem::take(&mut self.nameless)
     }
 
-    pub fn name(&self, pid: i32) -> Option<Name> {
+    pub fn name(&self, pid: i32) -> Option<ProcessName> {
         Some(self.members.get(&pid)?.name?.name)
     }
 
     /// Records what `/proc` said just before `since`.
-    pub fn learn(&mut self, pid: i32, name: Name, since: Moment) {
+    pub fn set_name(&mut self, pid: i32, name: ProcessName, since: Moment) {
         if let Some(member) = self.members.get_mut(&pid) {
-            member.name = Some(Named { name, since });
+            member.name = Some(DatedName { name, since });
         }
     }
 
     /// `thread_name` is what taskstats called the thread, if the event is its exit.
-    pub fn apply(&mut self, event: Event, thread_name: Option<Name>) -> Meaning<K> {
-        let Event { at, task, change } = event;
-        if let (Change::Born { parent }, true) = (change, task.is_main_thread()) {
-            return self.fork(parent, task.pid, at);
+    pub fn apply(
+        &mut self,
+        event: ProcessEvent,
+        thread_name: Option<ProcessName>,
+    ) -> Attribution<K> {
+        let ProcessEvent { at, thread, change } = event;
+        if let (Change::Forked { parent }, true) = (change, thread.is_main()) {
+            return self.fork(parent, thread.pid, at);
         }
-        if let Some(&(_, since)) = self.keepers.get(&task.pid) {
-            if matches!(change, Change::Exited(_)) && task.is_main_thread() && at >= since {
-                self.keepers.remove(&task.pid);
+        if let Some(&(_, since)) = self.keepers.get(&thread.pid) {
+            if matches!(change, Change::Exited(_)) && thread.is_main() && at >= since {
+                self.keepers.remove(&thread.pid);
             }
-            return Meaning::Ours;
+            return Attribution::Ours;
         }
-        let Some(member) = self.members.get_mut(&task.pid) else { return Meaning::Foreign };
+        let Some(member) = self.members.get_mut(&thread.pid) else { return Attribution::Foreign };
         match change {
-            Change::Exited(status) if at >= member.since.0 => {
-                return self.exit(task, status, thread_name, at);
+            Change::Exited(status) if at >= member.exits_since => {
+                return self.exit(thread, status, thread_name, at);
             }
             Change::Exited(_) => {}
-            _ if at < member.since.1 => {}
-            Change::Born { .. } => member.threads += 1,
+            _ if at < member.since => {}
+            Change::Forked { .. } => member.threads += 1,
             Change::Exec => {
                 (member.bad_end, member.name_at_exit) = (None, None);
                 member.has_named_threads = false;
-                self.rename(task.pid, None);
+                self.rename(thread.pid, None);
             }
-            Change::Renamed(name) if task.is_main_thread() => {
+            Change::Renamed(name) if thread.is_main() => {
                 member.has_named_threads |= member.threads > 1;
-                self.rename(task.pid, Some(Named { name, since: at }));
+                self.rename(thread.pid, Some(DatedName { name, since: at }));
             }
             Change::Renamed(_) => member.has_named_threads = true,
         }
-        Meaning::Ours
+        Attribution::Ours
     }
 
-    fn fork(&mut self, parent: Task, pid: i32, at: Moment) -> Meaning<K> {
-        let found_since = self.members.get(&pid).map(|member| member.since.1);
+    fn fork(&mut self, parent: Thread, pid: i32, at: Moment) -> Attribution<K> {
+        let found_since = self.members.get(&pid).map(|member| member.since);
         if found_since
             .or(self.keepers.get(&pid).map(|kept| kept.1))
             .is_some_and(|since| at <= since)
         {
-            return Meaning::Ours;
+            return Attribution::Ours;
         }
         // Whoever had this pid is gone, even if its exit is still to be reported.
         self.keepers.remove(&pid);
         self.leave(pid);
         let child = match (self.members.get_mut(&parent.pid), self.keepers.get(&parent.pid)) {
-            (Some(forker), _) if at >= forker.since.1 => {
-                let is_sure = forker.children == Some(forker.heirs)
-                    && (parent.is_main_thread() || !forker.has_named_threads)
-                    && at > self.execs_heard_since;
+            (Some(forker), _) if at >= forker.since => {
+                let is_sure = forker.children == Some(forker.children_with_name)
+                    && (parent.is_main() || !forker.has_named_threads)
+                    && at > self.execs_seen_since;
                 let name = forker.name.filter(|named| is_sure && named.since <= at);
                 forker.children = forker.children.map(|count| count + 1);
-                forker.heirs += u32::from(name.is_some());
-                let heir_since = name.map(|_| forker.renames);
-                Member { name, heir_since, ..Member::new(forker.job, parent.pid, at) }
+                forker.children_with_name += u32::from(name.is_some());
+                let inherited_at = name.map(|_| forker.renames);
+                Member { name, inherited_at, ..Member::new(forker.job, parent.pid, at) }
             }
             (_, Some(&(job, since))) if at >= since => {
                 Member { may_be_main: true, ..Member::new(job, parent.pid, at) }
             }
-            _ => return Meaning::Foreign,
+            _ => return Attribution::Foreign,
         };
         if child.name.is_none() {
             self.nameless.insert(pid);
         }
         self.members.insert(pid, child);
-        Meaning::Ours
+        Attribution::Ours
     }
 
-    fn rename(&mut self, pid: i32, name: Option<Named>) {
-        self.disinherit(pid);
+    fn rename(&mut self, pid: i32, name: Option<DatedName>) {
+        self.drop_inherited_name(pid);
         let Some(member) = self.members.get_mut(&pid) else { return };
-        (member.name, member.renames, member.heirs) = (name, member.renames + 1, 0);
+        (member.name, member.renames, member.children_with_name) = (name, member.renames + 1, 0);
         match name {
             Some(_) => self.nameless.remove(&pid),
             None => self.nameless.insert(pid),
         };
     }
 
-    fn exit(&mut self, task: Task, status: i32, name: Option<Name>, at: Moment) -> Meaning<K> {
-        let Some(member) = self.members.get_mut(&task.pid) else { return Meaning::Foreign };
-        if task.is_main_thread() {
+    fn exit(
+        &mut self,
+        thread: Thread,
+        status: i32,
+        name: Option<ProcessName>,
+        at: Moment,
+    ) -> Attribution<K> {
+        let Some(member) = self.members.get_mut(&thread.pid) else { return Attribution::Foreign };
+        if thread.is_main() {
             member.name_at_exit = name.or(member.name_at_exit);
         } else if !member.has_named_threads {
             member.name_at_exit = member.name_at_exit.or(name);
@@ -264,33 +286,34 @@ impl<K: Copy + Eq> Tree<K> {
             if status != 0 {
                 member.bad_end = Some((status, at));
             }
-            return Meaning::Ours;
+            return Attribution::Ours;
         }
-        let ended = Exit::from_wait_status(member.status(status, at)).map(|exit| Ended {
+        let ended = Exit::from_wait_status(member.status(status, at)).map(|exit| EndedProcess {
             job: member.job,
             exit,
             name: member.last_name(at),
             may_be_main: member.may_be_main,
         });
-        self.leave(task.pid);
-        ended.map_or(Meaning::Ours, Meaning::Ended)
+        self.leave(thread.pid);
+        ended.map_or(Attribution::Ours, Attribution::Ended)
     }
 
     fn leave(&mut self, pid: i32) {
-        if let Some(parent) = self.disinherit(pid) {
+        if let Some(parent) = self.drop_inherited_name(pid) {
             parent.children = parent.children.map(|count| count.saturating_sub(1));
         }
         self.members.remove(&pid);
         self.nameless.remove(&pid);
     }
 
-    /// Takes a member off its parent's heirs, and returns that parent if it still lives.
-    fn disinherit(&mut self, pid: i32) -> Option<&mut Member<K>> {
+    /// Stops counting a member as having its parent's name. Returns that parent if it still lives.
+    fn drop_inherited_name(&mut self, pid: i32) -> Option<&mut Member<K>> {
         let member = self.members.get_mut(&pid)?;
-        let (parent, born, heir_since) = (member.parent, member.since.1, member.heir_since.take());
-        let parent = self.members.get_mut(&parent).filter(|parent| parent.since.1 <= born)?;
-        if heir_since == Some(parent.renames) {
-            parent.heirs = parent.heirs.saturating_sub(1);
+        let (parent, forked_at, inherited_at) =
+            (member.parent, member.since, member.inherited_at.take());
+        let parent = self.members.get_mut(&parent).filter(|parent| parent.since <= forked_at)?;
+        if inherited_at == Some(parent.renames) {
+            parent.children_with_name = parent.children_with_name.saturating_sub(1);
         }
         Some(parent)
     }

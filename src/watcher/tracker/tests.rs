@@ -1,19 +1,20 @@
-//! The watcher on the real kernel. A shell stands in for the keeper.
+//! The tracker on the real kernel. A shell stands in for the keeper.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::name::Name;
 use super::*;
+use crate::linux::process_events::ProcessName;
 use crate::linux::sys::netlink::Socket;
+use crate::watcher::deaths::Exclusions;
 
-struct Bench {
-    watcher: Watcher<u32>,
+struct Fixture {
+    tracker: Tracker<u32>,
     directory: tempfile::TempDir,
 }
 
@@ -43,15 +44,15 @@ impl Shell {
     }
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let source = directory.path().join("dying.c");
-        std::fs::write(&source, include_str!("../../tests/programs/dying.c")).unwrap();
+        std::fs::write(&source, include_str!("../../../tests/programs/dying.c")).unwrap();
         let mut cc = Command::new("cc");
         cc.current_dir(&directory).args(["-pthread", "-o", "dying", "dying.c"]);
         assert!(cc.status().unwrap().success());
-        Self { watcher: Watcher::open().unwrap(), directory }
+        Self { tracker: Tracker::open().unwrap(), directory }
     }
 
     fn stranger(&self, script: &str) -> Shell {
@@ -68,34 +69,39 @@ impl Bench {
 
     fn start(&mut self, key: u32, script: &str) -> Shell {
         let keeper = self.stranger(script);
-        self.watcher.track(key, keeper.pid());
+        self.tracker.track(key, keeper.pid());
         keeper
     }
 
-    fn drain_until(&mut self, mut done: impl FnMut(&Watcher<u32>) -> bool) {
+    fn resize_queue(&self, bytes: usize) {
+        setsockopt(&self.tracker.fds().next().unwrap(), sockopt::RcvBufForce, &bytes).unwrap();
+    }
+
+    fn read_until(&mut self, mut done: impl FnMut(&Tracker<u32>) -> bool) {
         let start = Instant::now();
-        self.watcher.drain();
-        while !done(&self.watcher) {
+        self.tracker.read_events();
+        while !done(&self.tracker) {
             assert!(start.elapsed() < Duration::from_secs(60));
             let mut fds: Vec<_> =
-                self.watcher.fds().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+                self.tracker.fds().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             poll(&mut fds, 1000u16).unwrap();
-            self.watcher.drain();
+            self.tracker.read_events();
         }
     }
 
     /// The job's deaths as `name signal-or-code`, crashes first.
     fn finish(&mut self, key: u32, keeper: Shell, coverage: Coverage) -> Vec<String> {
         keeper.end();
-        self.drain_until(|watcher| !watcher.awaits_exits(key, None));
-        let news = self.watcher.take(key, Known { main_pid: Some(0), signals_sent: &[] });
-        assert_eq!(news.coverage, coverage);
+        self.read_until(|tracker| !tracker.awaits_exits(key, None));
+        let mut update = self.tracker.take_update(key);
+        assert_eq!(update.coverage, coverage);
+        let findings = update.deaths.take(Exclusions { main_pid: Some(0), signals_sent: &[] });
         let describe = |death: &Death| {
             let end = death.signal.map(|signal| signal.to_string());
             let end = end.or(death.exit_code.map(|code| code.to_string())).unwrap();
             format!("{} {end}", death.process.command.as_deref().unwrap_or("?"))
         };
-        news.findings.crashes.iter().chain(&news.findings.failures).map(describe).collect()
+        findings.crashes.iter().chain(&findings.failures).map(describe).collect()
     }
 
     /// Runs a job to its end before anything is read, so that `/proc` is of no help.
@@ -109,26 +115,26 @@ impl Bench {
     fn run_seen(&mut self, script: &str) -> Vec<String> {
         let mut keeper = self.start(1, script);
         keeper.waiting();
-        self.watcher.drain();
+        self.tracker.read_events();
         keeper.go_on();
         self.finish(1, keeper, Coverage::Full)
     }
 
     fn run_valgrind(&mut self) -> Vec<String> {
         let mut keeper = self.start(1, "valgrind -q ./dying wait-then-crash");
-        let program = Some(Name::new(b"dying"));
-        self.drain_until(|seen| seen.tree.members().any(|(pid, _)| seen.tree.name(pid) == program));
+        let program = Some(ProcessName::new(b"dying"));
+        self.read_until(|seen| seen.tree.members().any(|(pid, _)| seen.tree.name(pid) == program));
         keeper.go_on();
         self.finish(1, keeper, Coverage::Full)
     }
 
     /// Has a stranger fork until it is muted, and returns it with its pid.
     fn mute_a_stranger(&mut self) -> (Shell, i32) {
-        self.watcher.drain();
+        self.tracker.read_events();
         let mut stranger = self.stranger("./dying forks 500");
         let pid = stranger.waiting();
-        self.watcher.drain();
-        assert!(self.watcher.is_muted(pid));
+        self.tracker.read_events();
+        assert!(self.tracker.is_muted(pid));
         (stranger, pid)
     }
 }
@@ -147,7 +153,8 @@ fn rerun(wrapper: &[&str], test: &str, variable: &str) {
             command
         }
     };
-    command.args(["--ignored", "--exact", &format!("watch::tests::{test}")]);
+    let (_crate, module) = module_path!().split_once("::").unwrap();
+    command.args(["--ignored", "--exact", &format!("{module}::{test}")]);
     let output = command.env("JOBPEN_TEST_EXPECTED", variable).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(text.contains("1 passed"), "{text}{}", String::from_utf8_lossy(&output.stderr));
@@ -156,7 +163,7 @@ fn rerun(wrapper: &[&str], test: &str, variable: &str) {
 #[test]
 #[ignore = "needs root"]
 fn each_way_to_die_is_reported_once_with_the_name_and_the_status() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     for (script, expected) in [
         ("./dying", "dying SIGSEGV"),
         ("sh -c 'sh -c \"./dying; :\"; :'", "dying SIGSEGV"),
@@ -170,7 +177,7 @@ fn each_way_to_die_is_reported_once_with_the_name_and_the_status() {
         ("sh -c 'kill -KILL $$'", "sh SIGKILL"),
     ] {
         for _ in 0..10 {
-            assert_eq!(bench.run(script), [expected], "{script}");
+            assert_eq!(fixture.run(script), [expected], "{script}");
         }
     }
 }
@@ -178,26 +185,26 @@ fn each_way_to_die_is_reported_once_with_the_name_and_the_status() {
 #[test]
 #[ignore = "needs root"]
 fn a_broken_pipe_and_the_keepers_own_end_are_no_news() {
-    assert_eq!(Bench::new().run("yes | head -1; exit 9"), [""; 0]);
+    assert_eq!(Fixture::new().run("yes | head -1; exit 9"), [""; 0]);
 }
 
 #[test]
 #[ignore = "needs root and valgrind"]
 fn the_program_under_valgrind_is_named() {
-    assert_eq!(Bench::new().run_valgrind(), ["dying SIGSEGV"]);
+    assert_eq!(Fixture::new().run_valgrind(), ["dying SIGSEGV"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn fifty_jobs_get_their_own_crashes_while_strangers_crash() {
-    let mut bench = Bench::new();
-    let stranger = bench.stranger("for i in $(seq 300); do ./dying; done");
+    let mut fixture = Fixture::new();
+    let stranger = fixture.stranger("for i in $(seq 300); do ./dying; done");
     let script = |key| format!("read go; ln dying job{key}; ./job{key}; ./job{key} thread");
-    let mut keepers: Vec<_> = (0..50).map(|key| bench.start(key, &script(key))).collect();
+    let mut keepers: Vec<_> = (0..50).map(|key| fixture.start(key, &script(key))).collect();
     keepers.iter_mut().for_each(Shell::go_on);
     for (key, keeper) in (0..).zip(keepers) {
         let crash = format!("job{key} SIGSEGV");
-        assert_eq!(bench.finish(key, keeper, Coverage::Full), [crash.as_str(); 2]);
+        assert_eq!(fixture.finish(key, keeper, Coverage::Full), [crash.as_str(); 2]);
     }
     stranger.end();
 }
@@ -205,108 +212,108 @@ fn fifty_jobs_get_their_own_crashes_while_strangers_crash() {
 #[test]
 #[ignore = "needs root"]
 fn a_pid_that_changes_hands_takes_neither_job_nor_name_with_it() {
-    let mut bench = Bench::new();
-    let mut keeper = bench.start(1, "sh -c 'echo $$'; read pid; ./dying as $pid ours");
+    let mut fixture = Fixture::new();
+    let mut keeper = fixture.start(1, "sh -c 'echo $$'; read pid; ./dying as $pid ours");
     let pid = keeper.waiting();
-    bench.drain_until(|watcher| !watcher.awaits_exits(1, None));
-    // A second watcher shows when each holder's exit has been reported.
-    let mut witness = Bench::new();
-    let mut stranger = |bench: &Bench| {
-        let shell = bench.stranger(&format!("./dying as {pid} theirs"));
-        witness.watcher.track(1, shell.pid());
+    fixture.read_until(|tracker| !tracker.awaits_exits(1, None));
+    // A second tracker shows when each holder's exit has been reported.
+    let mut witness = Fixture::new();
+    let mut stranger = |fixture: &Fixture| {
+        let shell = fixture.stranger(&format!("./dying as {pid} theirs"));
+        witness.tracker.track(1, shell.pid());
         witness.finish(1, shell, Coverage::Full)
     };
-    assert_eq!(stranger(&bench), ["theirs SIGSEGV", "theirs SIGABRT"]);
+    assert_eq!(stranger(&fixture), ["theirs SIGSEGV", "theirs SIGABRT"]);
     writeln!(keeper.child.stdin.as_mut().unwrap(), "{pid}").unwrap();
-    assert_eq!(bench.finish(1, keeper, Coverage::Full), ["ours SIGSEGV", "ours SIGABRT"]);
-    assert_eq!(stranger(&bench).len(), 2);
-    assert_eq!(bench.watcher.drain(), [0; 0]);
+    assert_eq!(fixture.finish(1, keeper, Coverage::Full), ["ours SIGSEGV", "ours SIGABRT"]);
+    assert_eq!(stranger(&fixture).len(), 2);
+    assert_eq!(fixture.tracker.read_events(), [0; 0]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn after_lost_events_coverage_is_partial_and_blame_stays_right() {
-    let mut bench = Bench::new();
-    let mut keeper = bench.start(1, "./dying forks 0; ./dying wait-then-child");
+    let mut fixture = Fixture::new();
+    let mut keeper = fixture.start(1, "./dying forks 0; ./dying wait-then-child");
     let first = keeper.waiting();
-    bench.watcher.drain();
-    setsockopt(&bench.watcher.connector, sockopt::RcvBufForce, &0).unwrap();
-    bench.stranger("./dying forks 50 </dev/null").end();
-    // Unheard: one of the job's processes ends, another begins, and a stranger gets the old pid.
+    fixture.tracker.read_events();
+    fixture.resize_queue(0);
+    fixture.stranger("./dying forks 50 </dev/null").end();
+    // While events are lost, one of the job's processes ends, another begins, and a stranger gets the old pid.
     keeper.go_on();
     keeper.waiting();
-    let mut heir = bench.stranger(&format!("./dying as-waiting {first}"));
-    assert_eq!(heir.waiting(), first);
-    assert_eq!(bench.watcher.drain(), [1]);
-    setsockopt(&bench.watcher.connector, sockopt::RcvBufForce, &(8 << 20)).unwrap();
-    bench.watcher.drain();
-    heir.go_on();
-    heir.end();
+    let mut successor = fixture.stranger(&format!("./dying as-waiting {first}"));
+    assert_eq!(successor.waiting(), first);
+    assert_eq!(fixture.tracker.read_events(), [1]);
+    fixture.resize_queue(8 << 20);
+    fixture.tracker.read_events();
+    successor.go_on();
+    successor.end();
     keeper.go_on();
-    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV"]);
+    assert_eq!(fixture.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn an_adopted_job_is_watched_from_then_on() {
-    let mut bench = Bench::new();
-    let mut keeper = bench.stranger("./dying wait-then-crash; ./dying caught");
+    let mut fixture = Fixture::new();
+    let mut keeper = fixture.stranger("./dying wait-then-crash; ./dying caught");
     let pid = keeper.waiting();
-    bench.watcher.adopt(1, keeper.pid(), &[pid]);
+    fixture.tracker.adopt(1, keeper.pid(), &[pid]);
     keeper.go_on();
-    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
+    assert_eq!(fixture.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn so_are_its_processes_that_were_born_after_the_list_was_made() {
-    let mut bench = Bench::new();
-    let mut keeper = bench.stranger("sh -c './dying wait-then-crash; ./dying caught; exit 0'");
+    let mut fixture = Fixture::new();
+    let mut keeper = fixture.stranger("sh -c './dying wait-then-crash; ./dying caught; exit 0'");
     keeper.waiting();
-    bench.watcher.adopt(1, keeper.pid(), &[]);
+    fixture.tracker.adopt(1, keeper.pid(), &[]);
     keeper.go_on();
-    assert_eq!(bench.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
+    assert_eq!(fixture.finish(1, keeper, Coverage::Partial), ["dying SIGSEGV", "dying 1"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn many_forks_leave_nothing_behind() {
-    let mut bench = Bench::new();
-    let mut keeper = bench.start(1, "./dying forks 5000");
+    let mut fixture = Fixture::new();
+    let mut keeper = fixture.start(1, "./dying forks 5000");
     keeper.waiting();
-    bench.drain_until(|watcher| watcher.tree.members().len() == 1);
+    fixture.read_until(|tracker| tracker.tree.members().len() == 1);
     keeper.go_on();
-    assert_eq!(bench.finish(1, keeper, Coverage::Full), [""; 0]);
+    assert_eq!(fixture.finish(1, keeper, Coverage::Full), [""; 0]);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_heard() {
-    let mut bench = Bench::new();
-    let (stranger, pid) = bench.mute_a_stranger();
-    assert_eq!(bench.run("./dying thread; false | cat"), ["dying SIGSEGV", "sh 1"]);
+fn a_busy_stranger_is_muted_while_it_lives_and_the_job_is_still_seen() {
+    let mut fixture = Fixture::new();
+    let (stranger, pid) = fixture.mute_a_stranger();
+    assert_eq!(fixture.run("./dying thread; false | cat"), ["dying SIGSEGV", "sh 1"]);
     stranger.end();
-    bench.drain_until(|watcher| !watcher.is_muted(pid));
+    fixture.read_until(|tracker| !tracker.is_muted(pid));
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_front_is_never_muted_however_much_it_forks() {
-    let mut bench = Bench::new();
+fn a_keepers_parent_is_never_muted_however_much_it_forks() {
+    let mut fixture = Fixture::new();
     let forks = "for i in $(seq 300); do (:); done";
     let script = format!("{forks}; sleep 60 & echo $!; read go; {forks}; echo 0; read go; kill $!");
-    let mut front = bench.stranger(&script);
-    let keeper = front.waiting();
-    bench.watcher.drain();
-    assert!(bench.watcher.is_muted(front.pid()));
-    bench.watcher.track(1, keeper);
-    assert!(bench.watcher.confirm_front(1, front.pid()));
-    assert!(!bench.watcher.is_muted(front.pid()));
-    front.go_on();
-    front.waiting();
-    bench.watcher.drain();
-    assert!(!bench.watcher.is_muted(front.pid()));
-    front.end();
+    let mut parent = fixture.stranger(&script);
+    let keeper = parent.waiting();
+    fixture.tracker.read_events();
+    assert!(fixture.tracker.is_muted(parent.pid()));
+    fixture.tracker.track(1, keeper);
+    assert!(fixture.tracker.set_keeper_parent(1, parent.pid()));
+    assert!(!fixture.tracker.is_muted(parent.pid()));
+    parent.go_on();
+    parent.waiting();
+    fixture.tracker.read_events();
+    assert!(!fixture.tracker.is_muted(parent.pid()));
+    parent.end();
 }
 
 #[test]
@@ -318,12 +325,12 @@ fn an_ordinary_user_gets_crashes_or_is_told_that_the_kernel_refuses() {
 #[test]
 #[ignore = "run as the user nobody by another test"]
 fn inner_as_nobody() {
-    match (Watcher::<u32>::open(), Socket::open(libc::NETLINK_CONNECTOR, 1)) {
+    match (Tracker::<u32>::open(), Socket::open(libc::NETLINK_CONNECTOR, 1)) {
         (Err(why), Err(Errno::EPERM)) => {
             assert!(why.to_string().contains("root or CAP_NET_ADMIN"), "{why}")
         }
-        (watcher, _) => {
-            let why = watcher.unwrap().why_names_may_be_missing().unwrap().to_string();
+        (tracker, _) => {
+            let why = tracker.unwrap().why_names_may_be_missing().unwrap().to_string();
             assert_eq!(why, "taskstats needs root or CAP_NET_ADMIN");
             without_taskstats_a_name_is_right_or_missing();
         }
@@ -333,22 +340,22 @@ fn inner_as_nobody() {
 #[test]
 #[ignore = "needs root"]
 fn without_taskstats_a_name_is_right_or_missing() {
-    let mut bench = Bench::new();
-    bench.watcher.taskstats = Err(Error::new("turned off"));
-    let (stranger, _) = bench.mute_a_stranger();
-    assert_eq!(bench.run_seen("./dying wait-then-crash"), ["dying SIGSEGV"]);
-    assert_eq!(bench.run_seen("./dying wait-then-child"), ["dying SIGSEGV"]);
-    assert_eq!(bench.run("./dying rename"), ["a\x1b[2J\n\\xff SIGSEGV"]);
+    let mut fixture = Fixture::new();
+    fixture.tracker.subscription.turn_off_taskstats();
+    let (stranger, _) = fixture.mute_a_stranger();
+    assert_eq!(fixture.run_seen("./dying wait-then-crash"), ["dying SIGSEGV"]);
+    assert_eq!(fixture.run_seen("./dying wait-then-child"), ["dying SIGSEGV"]);
+    assert_eq!(fixture.run("./dying rename"), ["a\x1b[2J\n\\xff SIGSEGV"]);
     // Neither may be taken for the shell that is its parent.
     let wrapped = "sh -c './dying forks 0; ./dying; :'";
-    assert_eq!(bench.run_seen(wrapped), ["? SIGSEGV"]);
-    let sibling = bench.run_seen("sh -c './dying sibling; :'");
+    assert_eq!(fixture.run_seen(wrapped), ["? SIGSEGV"]);
+    let sibling = fixture.run_seen("sh -c './dying sibling; :'");
     assert!(sibling == ["? SIGSEGV"] || sibling == ["dying SIGSEGV"], "{sibling:?}");
     for script in ["./dying thread", "./dying after-main"] {
-        assert_eq!(bench.run(script), ["? SIGSEGV"]);
+        assert_eq!(fixture.run(script), ["? SIGSEGV"]);
     }
     stranger.end();
-    assert_eq!(bench.run_valgrind(), ["dying SIGSEGV"]);
+    assert_eq!(fixture.run_valgrind(), ["dying SIGSEGV"]);
 }
 
 #[test]
@@ -362,6 +369,6 @@ fn a_refusal_in_a_namespace_is_explained() {
 #[test]
 #[ignore = "run in namespaces by a_refusal_in_a_namespace_is_explained"]
 fn inner_is_refused() {
-    let error = Watcher::<u32>::open().err().unwrap().to_string();
+    let error = Tracker::<u32>::open().err().unwrap().to_string();
     assert!(error.contains(&std::env::var("JOBPEN_TEST_EXPECTED").unwrap()), "{error}");
 }

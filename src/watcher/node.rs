@@ -1,6 +1,6 @@
-//! `jobpen watcher`: one listener for the fronts of every user and cgroup on the node.
+//! `jobpen watcher`: one server for the `run`s of every user and cgroup on the node.
 //!
-//! It lives outside any scheduler's job, so what is done to one of those blinds no other.
+//! It lives outside any scheduler's job, so freezing or killing one of those leaves the others watched.
 
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
@@ -14,31 +14,32 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::geteuid;
 use sd_notify::NotifyState;
 
-use super::door::{Door, NodeAddress};
-use super::host::Host;
-use super::{Key, Post};
+use super::address::NodeAddress;
+use super::client::remote::RemoteServer;
+use super::server::WatcherServer;
+use super::socket::Listener;
+use super::transport::{ClientId, Transport};
 use crate::error::{Context, Result, fail};
 use crate::job::plain;
 use crate::linux::dirs;
 use crate::linux::sys::{descriptors, process};
-use crate::watcher::Watcher;
 
-/// Whether the node's watcher would take a run from here. It is asked to watch an idle child.
-pub fn is_watched() -> bool {
+/// Whether the node's watcher would accept a `run` from here. It is asked to watch an idle child.
+pub fn is_node_watched() -> bool {
     let Ok((ours, theirs)) = UnixStream::pair() else { return false };
     let idle = || {
         descriptors::close_in_child(&[ours.as_raw_fd()]);
         u8::from((&theirs).read(&mut [0]).is_err())
     };
     let Ok(child) = process::fork(idle) else { return false };
-    let is_taken = Post::at_node(child.as_raw()).is_some();
+    let is_accepted = RemoteServer::of_node(child).is_some();
     drop(ours);
     process::reap(child);
-    is_taken
+    is_accepted
 }
 
-/// Serves until TERM, INT or HUP. `tell` gets each line for the log.
-pub fn serve(tell: impl Fn(String)) -> Result<()> {
+/// Serves until TERM, INT or HUP. `log` gets each line for the log.
+pub fn serve_node(log: impl Fn(String)) -> Result<()> {
     if !geteuid().is_root() {
         fail!("only root can watch the runs of all users; use `systemctl start jobpen-watcher`");
     }
@@ -47,8 +48,8 @@ pub fn serve(tell: impl Fn(String)) -> Result<()> {
         .thread_block()
         .and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC))
         .context(|| "cannot catch signals")?;
-    if let Some(why) = Watcher::<Key>::open()?.why_names_may_be_missing() {
-        tell(format!("a very short process may be reported without its name: {why}"));
+    if let Some(why) = WatcherServer::<ClientId>::open()?.why_names_may_be_missing() {
+        log(format!("a very short process may be reported without its name: {why}"));
     }
     // Other users must be able to enter a runtime directory that we make.
     umask(Mode::from_bits_truncate(0o022));
@@ -57,18 +58,18 @@ pub fn serve(tell: impl Fn(String)) -> Result<()> {
     let Some(_lock) = dirs::lock(&address.path().with_extension("lock"), 0o755)? else {
         fail!("another watcher is already listening on {shown}; one serves the whole node");
     };
-    let door = address.occupy()?;
-    tell(format!("watching for the runs that find {shown}"));
+    let listener = address.listen()?;
+    log(format!("watching for the runs that find {shown}"));
     let served = sd_notify::notify(&[NotifyState::Ready])
         .context(|| "cannot notify systemd")
-        .and_then(|()| serve_at(&door, &stop, &tell));
+        .and_then(|()| serve_at(&listener, &stop, &log));
     served.and(dirs::remove_file(address.path()))
 }
 
-/// Listens to the kernel only while there is a guest, so that an idle node pays nothing.
-fn serve_at(door: &Door, stop: &SignalFd, tell: impl Fn(String)) -> Result<()> {
+/// Subscribes to process events only while there is a client, so that an idle node pays nothing.
+fn serve_at(listener: &Listener, stop: &SignalFd, log: impl Fn(String)) -> Result<()> {
     loop {
-        let mut fds = [stop.as_fd(), door.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds = [stop.as_fd(), listener.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         match poll(&mut fds, PollTimeout::NONE) {
             Err(Errno::EINTR) => continue,
             polled => polled.context(|| "cannot wait for runs")?,
@@ -76,17 +77,18 @@ fn serve_at(door: &Door, stop: &SignalFd, tell: impl Fn(String)) -> Result<()> {
         if fds[0].any().unwrap_or(true) {
             return Ok(());
         }
-        let Some(first) = door.admit() else { continue };
-        let mut watcher = match Watcher::open() {
-            Ok(watcher) => watcher,
+        let Some(first) = listener.accept() else { continue };
+        let mut server = match WatcherServer::open() {
+            Ok(server) => server,
             Err(why) => {
-                tell(format!("a run was turned away, and listens for itself: {why}"));
+                log(format!("a run was turned away, and listens for itself: {why}"));
                 continue;
             }
         };
-        let served = Host::new(&mut watcher, door, Some(stop.as_fd())).and_then(|mut host| {
-            host.welcome(first);
-            host.run()
+        let transport = Transport::new(&mut server, listener, Some(stop.as_fd()));
+        let served = transport.and_then(|mut transport| {
+            transport.add_client(first);
+            transport.serve()
         });
         served.context(|| "cannot wait for runs")?;
     }

@@ -2,11 +2,11 @@ use std::fmt;
 
 use crate::job::OsText;
 
-/// The kernel's short name for a process: at most 15 bytes.
+/// The kernel's short name for a process, its `comm`: at most 15 bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Name([u8; 15]);
+pub struct ProcessName([u8; 15]);
 
-impl Name {
+impl ProcessName {
     pub fn new(bytes: &[u8]) -> Self {
         let mut name = [0; 15];
         for (to, from) in name.iter_mut().zip(bytes.iter().take_while(|byte| **byte != 0)) {
@@ -26,7 +26,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for ProcessName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         OsText::from(self.bytes().to_vec()).fmt(f)
     }

@@ -3,11 +3,12 @@
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
 #[derive(Clone, Copy)]
-pub enum Then {
+pub enum Verdict {
     Keep,
     Drop,
 }
 
+/// A list of rules, of which the first that matches decides.
 pub struct Program(Vec<sock_filter>);
 
 impl Program {
@@ -15,14 +16,14 @@ impl Program {
         Self(Vec::new())
     }
 
-    /// Decides, if the field at `offset` is one of `values`.
-    pub fn when(mut self, offset: usize, values: &[i32], then: Then) -> Self {
+    /// Gives the verdict if the field at `offset` is one of `values`.
+    pub fn when(mut self, offset: usize, values: &[i32], verdict: Verdict) -> Self {
         if !values.is_empty() {
             self.load(offset);
         }
         for &value in values {
             self.skip_unless(value as u32, 1);
-            self.decide(then);
+            self.decide(verdict);
         }
         self
     }
@@ -37,8 +38,8 @@ impl Program {
         self
     }
 
-    pub fn end(mut self, then: Then) -> Vec<sock_filter> {
-        self.decide(then);
+    pub fn end(mut self, verdict: Verdict) -> Vec<sock_filter> {
+        self.decide(verdict);
         self.0
     }
 
@@ -51,10 +52,10 @@ impl Program {
         self.push(BPF_JMP | BPF_JEQ | BPF_K, value.to_be(), instructions);
     }
 
-    fn decide(&mut self, then: Then) {
-        let bytes_kept = match then {
-            Then::Keep => u32::MAX,
-            Then::Drop => 0,
+    fn decide(&mut self, verdict: Verdict) {
+        let bytes_kept = match verdict {
+            Verdict::Keep => u32::MAX,
+            Verdict::Drop => 0,
         };
         self.push(BPF_RET | BPF_K, bytes_kept, 0);
     }

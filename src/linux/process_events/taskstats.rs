@@ -7,10 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 
-use super::filter::{Program, Then};
-use super::name::Name;
-use super::noise::Mute;
-use crate::error::{Context, Result, fail};
+use super::bpf::{Program, Verdict};
+use super::name::ProcessName;
+use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{Moment, Span};
 use crate::linux::sys::netlink::{Batch, HEADER, Socket, field};
 
@@ -36,8 +35,8 @@ const COMM: usize = 80;
 const PID: usize = 128;
 const PARENT: usize = 132;
 
-struct Record {
-    name: Name,
+struct ExitRecord {
+    name: ProcessName,
     status: i32,
     read_at: Moment,
 }
@@ -46,12 +45,10 @@ pub struct Taskstats {
     socket: Socket,
     family: u16,
     cpus: Vec<u8>,
-    /// A copy in a forked child must not end its parent's subscription.
-    pub subscriber: Option<u32>,
     /// By thread id, oldest first.
-    records: HashMap<i32, VecDeque<Record>>,
+    records: HashMap<i32, VecDeque<ExitRecord>>,
     record_count: usize,
-    /// Where records began in the last message.
+    /// Where `struct taskstats` began in the last message.
     stats_offset: Option<usize>,
 }
 
@@ -64,26 +61,29 @@ impl Taskstats {
         let socket = Socket::open(libc::NETLINK_GENERIC, 0).context(refused)?;
         socket.grow_queue(QUEUE_BYTES).context(refused)?;
         let family = match family(&socket) {
-            Err(Errno::ENOENT) => fail!("the kernel was built without CONFIG_TASKSTATS"),
+            Err(errno @ Errno::ENOENT) => {
+                fail!(kind: ErrorKind::Os(errno), "the kernel was built without CONFIG_TASKSTATS")
+            }
             family => family.context(refused)?,
         };
         socket.request(family, &command(CMD_GET, ATTR_REGISTER, &cpus)).context(refused)?;
         match answer(&socket, &mut Batch::new()) {
-            Err(Errno::EPERM) => fail!("taskstats needs root or CAP_NET_ADMIN"),
+            Err(errno @ Errno::EPERM) => {
+                fail!(kind: ErrorKind::Os(errno), "taskstats needs root or CAP_NET_ADMIN")
+            }
             answer => answer.context(refused)?,
         }
         Ok(Self {
             socket,
             family,
             cpus,
-            subscriber: Some(std::process::id()),
             records: HashMap::new(),
             record_count: 0,
             stats_offset: None,
         })
     }
 
-    /// Reads what is queued. A loss costs only names.
+    /// Reads what is queued. An error means that records were lost, which costs only their names.
     pub fn read(&mut self, now: Moment) {
         let mut batch = Batch::new();
         for _ in 0..MAX_RECORDS / Batch::MESSAGES {
@@ -103,23 +103,22 @@ impl Taskstats {
         let thread = attribute(message.get(BODY..)?, TYPE_AGGR_PID)?;
         let tid = field(attribute(thread, TYPE_PID)?, 0)?;
         let stats = attribute(thread, TYPE_STATS)?;
-        // Version 15 of the record moved its fields. Better no name than a wrong one.
+        // Version 15 of the record has its fields elsewhere, and would give a wrong name.
         if field(stats, PID)? != tid {
             return None;
         }
         self.stats_offset = Some(stats.as_ptr().addr() - message.as_ptr().addr());
         let status = i32::from_ne_bytes(field(stats, EXIT_CODE)?);
         if status != 0 && self.record_count < MAX_RECORDS {
-            let record = Record { name: Name::new(stats.get(COMM..)?), status, read_at };
+            let record = ExitRecord { name: ProcessName::new(stats.get(COMM..)?), status, read_at };
             self.records.entry(i32::from_ne_bytes(tid)).or_default().push_back(record);
             self.record_count += 1;
         }
         Some(())
     }
 
-    /// Takes the name of the thread that has just ended with `status`. Call it for every bad exit,
-    /// in order, so that an id that was used twice gets each name in turn.
-    pub fn take(&mut self, tid: i32, status: i32) -> Option<Name> {
+    /// Takes the oldest name of a thread with this id that ended with `status`.
+    pub fn take(&mut self, tid: i32, status: i32) -> Option<ProcessName> {
         let records = self.records.get_mut(&tid)?;
         let record = records.remove(records.iter().position(|record| record.status == status)?)?;
         if records.is_empty() {
@@ -143,34 +142,26 @@ impl Taskstats {
         self.record_count = 0;
     }
 
-    /// Has the kernel drop clean exits, and those of the children of `mute`'s parents.
-    pub fn filter(&self, mute: &Mute) -> nix::Result<()> {
+    /// Has the kernel drop clean exits, and those of the children of `muted_parents`.
+    pub fn set_filter(&self, muted_parents: &[i32]) -> nix::Result<()> {
         let stats = self.stats_offset.unwrap_or(STATS);
         let program = Program::new()
-            .when(stats + EXIT_CODE, &[0], Then::Drop)
-            .when(stats + PID, &mute.parents, Then::Keep)
-            .when(stats + PARENT, &mute.parents, Then::Drop)
-            .end(Then::Keep);
-        self.socket.filter(&program)
+            .when(stats + EXIT_CODE, &[0], Verdict::Drop)
+            .when(stats + PID, muted_parents, Verdict::Keep)
+            .when(stats + PARENT, muted_parents, Verdict::Drop)
+            .end(Verdict::Keep);
+        self.socket.set_filter(&program)
     }
 
-    /// If this fails, the kernel drops us when it next finds the socket closed.
-    pub fn unsubscribe(&mut self) {
-        if self.subscriber.take() == Some(std::process::id()) {
-            self.socket.request(self.family, &command(CMD_GET, ATTR_DEREGISTER, &self.cpus)).ok();
-        }
+    /// If this fails, the kernel drops the subscription when it next finds the socket closed.
+    pub fn unsubscribe(&self) {
+        self.socket.request(self.family, &command(CMD_GET, ATTR_DEREGISTER, &self.cpus)).ok();
     }
 }
 
 impl AsFd for Taskstats {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
-    }
-}
-
-impl Drop for Taskstats {
-    fn drop(&mut self) {
-        self.unsubscribe();
     }
 }
 
