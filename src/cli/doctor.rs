@@ -16,8 +16,8 @@ use crate::linux::cgroup::{Cgroup, Controller, Mount};
 use crate::linux::kernel;
 use crate::linux::placement::Placement;
 use crate::linux::sys::process;
-use crate::store::spool::Runs;
-use crate::watcher::{self, Watcher};
+use crate::store::spool::RunSpools;
+use crate::watcher::{self, WatcherServer};
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
@@ -129,7 +129,7 @@ fn crash_check() -> Check {
     if watcher::is_node_watched() {
         return ok("crashes", "seen beneath wrappers, by the node's watcher");
     }
-    match Watcher::<()>::open() {
+    match WatcherServer::<()>::open() {
         Ok(watcher) => match watcher.why_names_may_be_missing() {
             None => ok("crashes", "seen beneath wrappers, with names"),
             Some(why) => limited(
@@ -186,7 +186,7 @@ fn checks(options: &PlacementOptions) -> Vec<Check> {
         placement.as_ref().map(ToString::to_string).map_err(Clone::clone),
     ));
     checks.extend(placement.iter().flat_map(placement_checks));
-    checks.push(required("spools", Runs::own().map(|runs| runs.dir().display().to_string())));
+    checks.push(required("spools", RunSpools::own().map(|runs| runs.dir().display().to_string())));
     checks.extend([crash_check(), agent_check()]);
     checks.push(limited(
         "escape",

@@ -11,7 +11,7 @@ use crate::agent::api;
 use crate::client::{CallError, Jobs};
 use crate::error::{Context, Result};
 use crate::job::{Event, JobId, Span, plain};
-use crate::store::spool::Runs;
+use crate::store::spool::RunSpools;
 
 #[derive(clap::Args)]
 pub struct EventsArgs {
@@ -53,7 +53,7 @@ pub fn run(args: EventsArgs) -> Result<ExitCode> {
 
 fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()>) -> Result<()> {
     // Start watching before reading the past, so that no event falls between the two.
-    let watch = follow.then(|| Runs::own().and_then(|runs| Ok((watch(&runs)?, runs))));
+    let watch = follow.then(|| RunSpools::own().and_then(|runs| Ok((watch(&runs)?, runs))));
     let watch = match watch.transpose() {
         // In another user's runtime directory, the caller can have no runs to follow.
         Err(error) if jobs.agent().is_some() => {
@@ -94,14 +94,14 @@ fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()
     Ok(())
 }
 
-fn watch(runs: &Runs) -> Result<Inotify> {
+fn watch(runs: &RunSpools) -> Result<Inotify> {
     let inotify = Inotify::init(InitFlags::IN_CLOEXEC).and_then(|inotify| {
         inotify.add_watch(runs.dir(), AddWatchFlags::IN_MODIFY).map(|_| inotify)
     });
     inotify.context(|| "cannot watch for jobs of `jobpen run`")
 }
 
-fn follow_runs(inotify: &Inotify, runs: &Runs, sender: &EventSender) -> Result<()> {
+fn follow_runs(inotify: &Inotify, runs: &RunSpools, sender: &EventSender) -> Result<()> {
     loop {
         for change in inotify.read_events().context(|| "cannot watch for jobs of `jobpen run`")? {
             let name = change.name.unwrap_or_default();

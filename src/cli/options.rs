@@ -8,7 +8,7 @@ use crate::job::{
     Size, Span, StopSignal, plain,
 };
 use crate::linux::dirs;
-use crate::linux::placement::Choice;
+use crate::linux::placement::PlacementMode;
 use crate::policy;
 
 // The headings of `--help`.
@@ -133,7 +133,7 @@ pub fn assignment(text: &str) -> Result<(String, String), Invalid> {
 pub struct PlacementOptions {
     /// Where a job's cgroup goes: in a systemd scope, or beneath our own
     #[arg(long, value_name = "WHERE", value_enum, default_value_t, help_heading = "Placement")]
-    pub placement: Choice,
+    pub placement: PlacementMode,
     /// Put jobs beneath this cgroup v2 directory [env: JOBPEN_CGROUP_PARENT]
     #[arg(long, value_name = "DIR", help_heading = "Placement")]
     cgroup_parent: Option<PathBuf>,
@@ -142,8 +142,10 @@ pub struct PlacementOptions {
 impl PlacementOptions {
     /// `--cgroup-parent`, or else `JOBPEN_CGROUP_PARENT` unless `--placement scope` was given.
     pub fn parent(&self) -> Option<PathBuf> {
-        let from_env =
-            || dirs::from_env("JOBPEN_CGROUP_PARENT").filter(|_| self.placement != Choice::Scope);
+        let from_env = || {
+            dirs::from_env("JOBPEN_CGROUP_PARENT")
+                .filter(|_| self.placement != PlacementMode::Scope)
+        };
         self.cgroup_parent.clone().or_else(from_env)
     }
 }

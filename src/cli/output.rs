@@ -16,7 +16,7 @@ use crate::linux::sys::signals;
 pub fn say(text: impl Display) -> Result<()> {
     let written = io::stdout().write_all(format!("{text}\n").as_bytes());
     if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-        signals::suffer(Signal::PIPE).context(|| "cannot write the output")?;
+        signals::raise_with_default_action(Signal::PIPE).context(|| "cannot write the output")?;
     }
     written.context(|| "cannot write the output")
 }

@@ -83,7 +83,8 @@ fn end_like(record: &Record) -> Result<ExitCode> {
         record.signal.filter(is_passed_on).filter(|_| record.out_of_memory.is_none())
     {
         // Leave no core file of jobpen. `RLIMIT_CORE` would not stop one that goes to a pipe.
-        let raised = prctl::set_dumpable(false).and_then(|()| signals::suffer(signal));
+        let raised =
+            prctl::set_dumpable(false).and_then(|()| signals::raise_with_default_action(signal));
         raised.context(|| format!("cannot end by {signal}"))?;
     }
     Ok(status.into())

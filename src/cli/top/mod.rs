@@ -64,7 +64,7 @@ pub fn run(args: TopArgs) -> Result<ExitCode> {
         fail!("top needs a terminal that can move its cursor, and TERM is dumb; {instead}");
     }
     if let Some(signal) = watch(args.interval)? {
-        signals::suffer(signal).context(|| format!("cannot end by {signal}"))?;
+        signals::raise_with_default_action(signal).context(|| format!("cannot end by {signal}"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -87,7 +87,7 @@ impl Screen {
     /// Stops this process as Ctrl-Z does, and returns after `fg`.
     pub fn pause(&mut self) -> Result<()> {
         leave();
-        signals::suffer(Signal::TSTP).context(|| "cannot stop")?;
+        signals::raise_with_default_action(Signal::TSTP).context(|| "cannot stop")?;
         enter().context(CANNOT_DRAW)?;
         self.repaint()
     }
