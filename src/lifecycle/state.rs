@@ -1,10 +1,12 @@
-//! What the life cycle remembers. Spools store this, so fields are only ever added.
+//! What the life cycle remembers. Spools store this, so fields are only ever added, with
+//! defaults, and its enums never get a new variant.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Rules;
+use super::rules::Rules;
+use super::task::{TaskKind, known_kinds};
 use crate::job::{
     Cause, Exit, Moment, OutOfMemory, Phase, Process, Signal, Span, StartFailure, Stop,
     StuckProcess, Suspender,
@@ -25,7 +27,8 @@ pub(super) enum Stage {
     },
     Killing {
         /// When to call the job stuck; `None` once that is done.
-        patience: Option<Moment>,
+        #[serde(rename = "patience")]
+        stuck_at: Option<Moment>,
     },
     Finished {
         at: Moment,
@@ -42,55 +45,69 @@ pub(super) struct Retirement {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Main {
+pub(super) enum MainStatus {
     #[default]
     Alive,
     Ended(Exit),
-    /// It ended, and nobody saw how.
+    /// It ended, and its status is unknown.
     Lost,
+}
+
+impl MainStatus {
+    pub fn exit(self) -> Option<Exit> {
+        match self {
+            Self::Ended(exit) => Some(exit),
+            Self::Alive | Self::Lost => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lifecycle {
-    pub(super) stage: Stage,
-    pub(super) began: Moment,
+pub(super) struct LifecycleState {
+    pub stage: Stage,
+    pub began: Moment,
     /// Whether the command itself got to run.
-    pub(super) started: bool,
-    pub(super) main: Main,
-    pub(super) reason: String,
+    pub started: bool,
+    pub main: MainStatus,
+    pub reason: String,
     #[serde(rename = "holds", skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) suspended_by: BTreeSet<Suspender>,
+    pub suspended_by: BTreeSet<Suspender>,
     #[serde(rename = "held_since", skip_serializing_if = "Option::is_none")]
-    pub(super) suspended_since: Option<Moment>,
+    pub suspended_since: Option<Moment>,
     /// The length of the suspensions that have ended.
     #[serde(rename = "held_before")]
-    pub(super) suspended_before: Span,
+    pub suspended_before: Span,
     /// The running time at which to look for leftovers.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) linger_until: Option<Span>,
+    pub linger_until: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) stop: Option<Stop>,
-    /// The last of our signals that the main process lived to get.
+    pub stop: Option<Stop>,
+    /// The last signal of a stop that was sent while the main process lived.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) main_got: Option<Signal>,
+    pub main_got: Option<Signal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) leftovers: Vec<Process>,
-    pub(super) leftovers_omitted: u64,
+    pub leftovers: Vec<Process>,
+    pub leftovers_omitted: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) stuck: Option<Vec<StuckProcess>>,
+    pub stuck: Option<Vec<StuckProcess>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) out_of_memory: Option<OutOfMemory>,
+    pub out_of_memory: Option<OutOfMemory>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) start_failure: Option<StartFailure>,
+    pub start_failure: Option<StartFailure>,
+    /// When the job's last process ended. Set only during the clean-up, which keeps the stage
+    /// that came before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub emptied_at: Option<Moment>,
+    /// The clean-up tasks that have yet to end, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "known_kinds")]
+    pub cleanup: Vec<TaskKind>,
+    /// The processes of the latest tasks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub task_pids: Vec<i32>,
 }
 
-impl Lifecycle {
-    /// A job whose first process is created at `now`.
-    pub fn new(now: Moment) -> Self {
-        Self { began: now, reason: "starting".into(), ..Self::default() }
-    }
-
+impl LifecycleState {
     pub fn phase(&self) -> Phase {
         match self.stage {
             Stage::Running if !self.started => Phase::Starting,
@@ -102,47 +119,29 @@ impl Lifecycle {
         }
     }
 
-    pub fn suspended_by(&self) -> &BTreeSet<Suspender> {
-        &self.suspended_by
-    }
-
-    pub fn stop(&self) -> Option<&Stop> {
-        self.stop.as_ref()
-    }
-
-    /// Why the job is retiring or being stopped.
-    pub fn cause(&self) -> Option<Cause> {
-        match &self.stage {
-            Stage::Retiring(retirement) => Some(retirement.cause),
-            _ => self.stop.as_ref().map(|stop| stop.cause),
+    /// When the job's last process ended.
+    pub fn ended_at(&self) -> Option<Moment> {
+        match self.stage {
+            Stage::Finished { at } => Some(at),
+            _ => self.emptied_at,
         }
     }
 
-    pub fn has_started(&self) -> bool {
-        self.started
+    pub fn is_stopping(&self) -> bool {
+        !matches!(self.stage, Stage::Running | Stage::Retiring(_)) || self.emptied_at.is_some()
     }
 
     pub fn main_is_alive(&self) -> bool {
-        self.main == Main::Alive
-    }
-
-    /// Whether the main process had ended before the first signal of a stop.
-    pub fn main_missed_the_stop(&self) -> bool {
-        !self.main_is_alive() && self.main_got.is_none()
-    }
-
-    pub fn is_out_of_memory(&self) -> bool {
-        self.out_of_memory.is_some()
+        self.main == MainStatus::Alive
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.stuck.is_some() && self.phase() != Phase::Finished
+        self.stuck.is_some() && self.ended_at().is_none()
     }
 
-    /// The ladder's step that is due and not yet sent.
     pub fn unsent_signal(&self, rules: &Rules) -> Option<Signal> {
         match self.stage {
-            Stage::Vacating { step, until: None, .. } => {
+            Stage::Vacating { step, until: None, .. } if self.emptied_at.is_none() => {
                 rules.ladder.steps().get(step).map(|step| step.signal.signal())
             }
             _ => None,
@@ -150,10 +149,7 @@ impl Lifecycle {
     }
 
     pub fn wall_time(&self, now: Moment) -> Span {
-        match self.stage {
-            Stage::Finished { at } => at - self.began,
-            _ => now - self.began,
-        }
+        self.ended_at().unwrap_or(now) - self.began
     }
 
     pub fn suspended_time(&self, now: Moment) -> Span {
@@ -170,13 +166,13 @@ impl Lifecycle {
             .map(|span| self.began + self.suspended_before + span)
     }
 
-    /// When the next [`super::Input::Tick`] is due.
     pub fn deadline(&self, rules: &Rules) -> Option<Moment> {
         let retirement = match &self.stage {
+            _ if self.emptied_at.is_some() => return None,
             Stage::Running => None,
             Stage::Retiring(retirement) => Some(retirement.after),
             Stage::Vacating { until, .. } => return *until,
-            Stage::Killing { patience } => return *patience,
+            Stage::Killing { stuck_at } => return *stuck_at,
             Stage::Finished { .. } => return None,
         };
         let limits = [rules.time_limit, retirement, self.linger_until];

@@ -2,7 +2,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::job::{JobId, Moment, OomScope, Outcome, Owner, Phase, Record};
+use crate::job::{
+    Cause, EventKind, Exit, JobId, JobSpec, Moment, OnMainExit, OomScope, OutOfMemory, Outcome,
+    Owner, Phase, Process, Record, Signal, Span, Suspender,
+};
 
 /// Stands in for the keeper and the kernel, and checks the promises at each action.
 struct Driver {
@@ -13,6 +16,8 @@ struct Driver {
     signals: Vec<(Moment, Signal)>,
     killed_at: Option<Moment>,
     told_to_kill: bool,
+    tasks: Vec<TaskKind>,
+    warnings: Vec<String>,
 }
 
 impl Driver {
@@ -26,6 +31,8 @@ impl Driver {
             signals: Vec::new(),
             killed_at: None,
             told_to_kill: false,
+            tasks: Vec::new(),
+            warnings: Vec::new(),
         };
         driver.feed(Input::Started);
         driver
@@ -51,10 +58,12 @@ impl Driver {
                     self.feed(Input::Leftovers(vec![Process { pid: 2, command: None }]));
                 }
                 Action::ListStuck => self.feed(Input::Stuck(Vec::new())),
+                Action::StartTask(kind) => self.tasks.push(kind),
+                Action::Report(EventKind::Warning, reason) => self.warnings.push(reason),
                 Action::Report(_, reason) => assert!(!reason.is_empty()),
             }
         }
-        if self.killed_at.is_none() && self.job.phase() != Phase::Finished {
+        if self.killed_at.is_none() && !self.job.is_emptied() {
             assert_eq!(self.frozen, !self.job.suspended_by().is_empty());
         }
     }
@@ -82,6 +91,10 @@ impl Driver {
     fn end(&mut self, exit: Option<Exit>) -> Record {
         self.feed(Input::MainExited(exit));
         self.feed(Input::Emptied);
+        self.record()
+    }
+
+    fn record(&self) -> Record {
         let owner = Owner { name: "root".into(), uid: 0 };
         let time = jiff::Timestamp::UNIX_EPOCH;
         let mut record = Record::pending(JobId::Run(1), &JobSpec::default(), &owner, time);
@@ -94,11 +107,11 @@ fn at(seconds: u64) -> Moment {
     Moment(0) + Span::from_secs(seconds)
 }
 
-fn hold(suspender: Suspender) -> Order {
+fn suspend(suspender: Suspender) -> Order {
     Order::Suspend { suspender, reason: "asked".into() }
 }
 
-fn release(suspender: Suspender) -> Order {
+fn resume(suspender: Suspender) -> Order {
     Order::Continue { suspender, reason: "asked".into() }
 }
 
@@ -137,13 +150,13 @@ fn suspended_time_counts_against_no_limit() {
     let mut driver = Driver::new("TERM:5s");
     driver.rules.time_limit = Some(Span::from_secs(10));
     driver.pass(4);
-    driver.order(hold(Suspender::Operator));
-    driver.order(hold(Suspender::Policy));
+    driver.order(suspend(Suspender::Operator));
+    driver.order(suspend(Suspender::Policy));
     driver.pass(50);
-    driver.order(release(Suspender::Operator));
+    driver.order(resume(Suspender::Operator));
     driver.pass(50);
     assert!(driver.frozen);
-    driver.order(release(Suspender::Policy));
+    driver.order(resume(Suspender::Policy));
     driver.pass(7);
     assert_eq!(driver.signals, [(at(110), Signal::TERM)]);
     let record = driver.end(Some(Exit::Code(0)));
@@ -198,6 +211,75 @@ fn an_unseen_status_is_lost() {
     assert_eq!((record.outcome, record.exit_status), (Some(Outcome::Lost), Some(125)));
 }
 
+const REMOVAL: TaskKind = TaskKind::RemovePrivateTmp;
+
+fn activity() -> String {
+    "removing /x".into()
+}
+
+/// A job that ran for 10 s with a time limit, and whose `TMPDIR` is being removed.
+fn cleaning_up() -> Driver {
+    let mut driver = Driver::new("TERM:5s");
+    driver.rules.time_limit = Some(Span::from_secs(20));
+    driver.feed(Input::CleanupNeeded(REMOVAL));
+    driver.pass(10);
+    driver.end(Some(Exit::Code(3)));
+    driver.feed(Input::TaskStarted { kind: REMOVAL, pid: 9, activity: activity() });
+    driver
+}
+
+#[test]
+fn a_job_is_finished_only_when_its_cleanup_has_ended_however_that_ends() {
+    let cases = [
+        (TaskEnd::Succeeded, None),
+        (TaskEnd::Failed("cannot".into()), Some("cannot")),
+        (
+            TaskEnd::Killed { activity: activity(), signal: Signal::KILL },
+            Some("the process removing /x died of SIGKILL"),
+        ),
+        (
+            TaskEnd::TimedOut { activity: activity(), limit: Span::from_secs(5) },
+            Some("gave up removing /x after 5s"),
+        ),
+    ];
+    for (end, warning) in cases {
+        let mut driver = cleaning_up();
+        driver.feed(Input::TaskEnded { kind: TaskKind::ReclaimMemory, end: TaskEnd::Cancelled });
+        let record = driver.record();
+        assert_eq!((record.outcome, record.reason.as_str()), (None, "work exited 3; removing /x"));
+        driver.feed(Input::TaskEnded { kind: REMOVAL, end });
+        assert_eq!(driver.warnings, Vec::from_iter(warning));
+        assert_eq!(driver.record().exit_status, Some(3));
+    }
+}
+
+#[test]
+fn neither_time_nor_an_order_during_the_cleanup_changes_how_the_job_ended() {
+    let mut driver = cleaning_up();
+    let order = Input::Order(suspend(Suspender::Operator));
+    assert_eq!(driver.job.step(&driver.rules, order, driver.now), Err(Refusal::Finished));
+    driver.order(kill());
+    driver.pass(1000);
+    driver.feed(Input::TaskEnded { kind: REMOVAL, end: TaskEnd::Succeeded });
+    let record = driver.record();
+    assert_eq!((record.outcome, record.stop), (Some(Outcome::Exited), None));
+    assert_eq!(record.usage.wall_s, Some(Span::from_secs(10)));
+}
+
+#[test]
+fn a_new_keeper_starts_the_unfinished_cleanup_again_without_the_tasks_of_later_releases() {
+    let mut driver = cleaning_up();
+    let mut stored = serde_json::to_value(&driver.job).unwrap();
+    stored["cleanup"].as_array_mut().unwrap().insert(0, "from-a-later-release".into());
+    driver.job = serde_json::from_value(stored).unwrap();
+    assert!(driver.job.is_task(9));
+    driver.pass(5);
+    driver.feed(Input::CleanupNeeded(REMOVAL));
+    driver.feed(Input::Emptied);
+    assert_eq!(driver.tasks, [REMOVAL; 2]);
+    assert_eq!(driver.record().usage.wall_s, Some(Span::from_secs(10)));
+}
+
 #[derive(Debug, Clone)]
 enum Happening {
     Input(Input),
@@ -210,8 +292,8 @@ fn happening() -> impl Strategy<Value = Happening> {
     use Suspender::{Admin, Operator, Policy, Terminal};
     let suspender = || prop::sample::select(vec![Operator, Admin, Policy, Terminal]);
     let order = prop_oneof![
-        4 => suspender().prop_map(hold),
-        4 => suspender().prop_map(release),
+        4 => suspender().prop_map(suspend),
+        4 => suspender().prop_map(resume),
         2 => (0..200u64, prop::bool::weighted(0.2)).prop_map(|(after, no)| retire(after, no)),
         2 => Just(Order::Reprieve { reason: "withdrawn".into() }),
         2 => Just(vacate(Cause::Operator)),

@@ -1,61 +1,63 @@
-//! Every input meets every stage here.
+//! What each input does in each stage.
 
-use super::state::{Main, Retirement, Stage};
-use super::{Action, Input, LINGER, Lifecycle, Order, Refusal, Rules};
+use super::inputs::{Action, Input, Order, Refusal};
+use super::reasons::{self, KILL_ON_MAIN_EXIT};
+use super::rules::{LINGER, Rules};
+use super::state::{LifecycleState, MainStatus, Retirement, Stage};
+use super::task::{TaskEnd, TaskKind};
+use super::verdict::Verdict;
 use crate::job::{
-    Cause, EventKind, Exit, Moment, OnMainExit, OomScope, OutOfMemory, Process, Signal, Stop,
+    Cause, EventKind, Exit, Moment, OnMainExit, OutOfMemory, Process, Signal, Span, Stop,
     StuckProcess, Suspender,
 };
 
 /// The most processes that a record names as leftovers, or as stuck.
 const MAX_NAMED: usize = 128;
+/// How many tasks' pids are remembered. A crash watcher reports a death some time after it.
+const MAX_TASK_PIDS: usize = 4;
 
-impl Lifecycle {
-    pub fn step(
-        &mut self,
-        rules: &Rules,
-        input: Input,
-        now: Moment,
-    ) -> Result<Vec<Action>, Refusal> {
-        let mut turn = Turn { job: self, rules, now, actions: Vec::new() };
-        turn.take(input)?;
-        Ok(turn.actions)
-    }
-}
-
-struct Turn<'a> {
-    job: &'a mut Lifecycle,
+/// One step of the life cycle, and the actions that it has called for so far.
+pub(super) struct Transition<'a> {
+    job: &'a mut LifecycleState,
     rules: &'a Rules,
     now: Moment,
     actions: Vec<Action>,
 }
 
-impl Turn<'_> {
-    fn take(&mut self, input: Input) -> Result<(), Refusal> {
-        match (&self.job.stage, input) {
-            (Stage::Finished { .. }, Input::Order(Order::Suspend { .. })) => {
-                return Err(Refusal::Finished);
-            }
-            (Stage::Finished { .. }, _) => {}
-            (_, Input::Order(order)) => self.obey(order)?,
-            (_, Input::Started) => self.started(),
-            (_, Input::StartFailed(failure)) => self.job.start_failure = Some(failure),
-            (_, Input::Signaled) => self.start_grace(),
-            (_, Input::MainExited(exit)) => self.main_exited(exit),
-            (_, Input::Leftovers(processes)) => self.stop_leftovers(processes),
-            (_, Input::Stuck(processes)) => self.stuck(processes),
-            (_, Input::OutOfMemory(oom)) => self.out_of_memory(oom),
-            (_, Input::Emptied) => self.enter_finished(),
-            (_, Input::Tick) => self.tick(),
+impl<'a> Transition<'a> {
+    pub fn new(job: &'a mut LifecycleState, rules: &'a Rules, now: Moment) -> Self {
+        Self { job, rules, now, actions: Vec::new() }
+    }
+
+    pub fn apply(mut self, input: Input) -> Result<Vec<Action>, Refusal> {
+        let is_emptied = self.job.ended_at().is_some();
+        match input {
+            Input::Order(Order::Suspend { .. }) if is_emptied => return Err(Refusal::Finished),
+            _ if matches!(self.job.stage, Stage::Finished { .. }) => {}
+            Input::Emptied => self.emptied(),
+            Input::TaskStarted { kind, pid, activity } => self.task_started(kind, pid, &activity),
+            Input::TaskEnded { kind, end } => self.task_ended(kind, end),
+            // Nothing that comes during the clean-up changes how the job ended.
+            _ if is_emptied => {}
+            Input::Order(order) => self.obey(order)?,
+            Input::Started => self.started(),
+            Input::StartFailed(failure) => self.job.start_failure = Some(failure),
+            Input::Signaled => self.start_grace(),
+            Input::MainExited(exit) => self.main_exited(exit),
+            Input::Leftovers(processes) => self.stop_leftovers(processes),
+            Input::Stuck(processes) => self.stuck(processes),
+            Input::OutOfMemory(oom) => self.out_of_memory(oom),
+            Input::CleanupNeeded(kind) => self.add_cleanup(kind),
+            Input::Tick => self.tick(),
         }
-        Ok(())
+        Ok(self.actions)
     }
 
     fn obey(&mut self, order: Order) -> Result<(), Refusal> {
-        match (self.is_stopping(), order) {
-            (false, Order::Suspend { suspender, reason }) => self.hold(suspender, reason),
+        match (self.job.is_stopping(), order) {
+            (false, Order::Suspend { suspender, reason }) => self.suspend(suspender, reason),
             (true, Order::Suspend { .. }) => return Err(Refusal::Stopping),
-            (_, Order::Continue { suspender, reason }) => self.release(suspender, reason),
+            (_, Order::Continue { suspender, reason }) => self.lift_suspension(suspender, reason),
             (false, Order::Retire { cause, reason, after, no_grace }) => {
                 self.enter_retiring(Retirement { cause, reason, after, no_grace });
             }
@@ -65,10 +67,6 @@ impl Turn<'_> {
             (_, Order::Kill { cause, reason }) => self.kill(cause, reason.clone(), reason),
         }
         Ok(())
-    }
-
-    fn is_stopping(&self) -> bool {
-        !matches!(self.job.stage, Stage::Running | Stage::Retiring(_))
     }
 
     /// Reports an event that also becomes the job's current reason.
@@ -88,7 +86,7 @@ impl Turn<'_> {
         self.actions.push(Action::Report(EventKind::Started, reason));
     }
 
-    fn hold(&mut self, suspender: Suspender, reason: String) {
+    fn suspend(&mut self, suspender: Suspender, reason: String) {
         if !self.job.suspended_by.insert(suspender) {
             return;
         }
@@ -99,12 +97,12 @@ impl Turn<'_> {
         self.change(EventKind::Suspended, reason);
     }
 
-    fn release(&mut self, suspender: Suspender, reason: String) {
+    fn lift_suspension(&mut self, suspender: Suspender, reason: String) {
         if !self.job.suspended_by.remove(&suspender) {
             return;
         }
         if self.job.suspended_by.is_empty() {
-            self.lift_suspensions();
+            self.lift_all_suspensions();
             self.actions.push(Action::Thaw);
             self.change(EventKind::Continued, reason);
         } else {
@@ -115,7 +113,7 @@ impl Turn<'_> {
         }
     }
 
-    fn lift_suspensions(&mut self) {
+    fn lift_all_suspensions(&mut self) {
         self.job.suspended_before = self.job.suspended_time(self.now);
         self.job.suspended_since = None;
         self.job.suspended_by.clear();
@@ -150,7 +148,7 @@ impl Turn<'_> {
     }
 
     fn begin_stop(&mut self, cause: Cause, reason: &str) -> &mut Stop {
-        self.lift_suspensions();
+        self.lift_all_suspensions();
         self.job.linger_until = None;
         self.job.stop.get_or_insert_with(|| Stop {
             cause,
@@ -191,7 +189,8 @@ impl Turn<'_> {
         self.actions.push(Action::Report(EventKind::Signaled, reason));
     }
 
-    fn cap_that_cuts(&self) -> Option<crate::job::Span> {
+    /// `MachineMaxVacateTime`, if it is shorter than the job's ladder.
+    fn cap_that_cuts(&self) -> Option<Span> {
         self.rules.grace_cap.filter(|cap| *cap < self.rules.ladder.total())
     }
 
@@ -211,7 +210,7 @@ impl Turn<'_> {
         if self.job.main_is_alive() {
             self.job.main_got = Some(Signal::KILL);
         }
-        self.job.stage = Stage::Killing { patience: Some(self.now + self.rules.killing_timeout) };
+        self.job.stage = Stage::Killing { stuck_at: Some(self.now + self.rules.killing_timeout) };
         self.actions.push(Action::Kill);
         self.change(EventKind::Killing, reason);
     }
@@ -220,36 +219,33 @@ impl Turn<'_> {
         if !self.job.main_is_alive() {
             return;
         }
-        self.job.main = exit.map_or(Main::Lost, Main::Ended);
-        if !self.is_stopping() && self.rules.on_main_exit != OnMainExit::Wait {
+        self.job.main = exit.map_or(MainStatus::Lost, MainStatus::Ended);
+        if !self.job.is_stopping() && self.rules.on_main_exit != OnMainExit::Wait {
             self.job.linger_until = Some(self.job.running_time(self.now) + LINGER);
         }
         if self.job.started {
-            let reason = self.job.main_end(self.rules);
-            if !self.is_stopping() && self.job.suspended_by.is_empty() {
+            let reason = reasons::main_ended(&self.rules.program, exit);
+            if !self.job.is_stopping() && self.job.suspended_by.is_empty() {
                 self.job.reason = format!("{reason}; waiting for its other processes");
             }
             self.actions.push(Action::Report(EventKind::MainExited, reason));
         }
     }
 
+    fn main_ended(&self) -> String {
+        reasons::main_ended(&self.rules.program, self.job.main.exit())
+    }
+
     fn stop_leftovers(&mut self, mut processes: Vec<Process>) {
-        if self.is_stopping() || self.job.main_is_alive() {
+        if self.job.is_stopping() || self.job.main_is_alive() {
             return;
         }
-        if processes.is_empty() {
-            // Either the last one just ended, or one that keeps forking slipped past the list.
+        let Some((first, others)) = processes.split_first() else {
+            // Either the last one just ended, or one that keeps forking was missed by the list.
             self.job.linger_until = Some(self.job.running_time(self.now) + LINGER);
             return;
-        }
-        let (first, others) = (&processes[0], processes.len() - 1);
-        let first = first.command.clone().unwrap_or_else(|| first.to_string());
-        let who = match others {
-            0 => format!("{first} was"),
-            1 => format!("{first} and 1 other process were"),
-            _ => format!("{first} and {others} other processes were"),
         };
-        let reason = format!("{} while {who} still running", self.job.main_end(self.rules));
+        let reason = reasons::leftovers(&self.main_ended(), first, others.len());
         self.job.leftovers_omitted = processes.len().saturating_sub(MAX_NAMED) as u64;
         processes.truncate(MAX_NAMED);
         self.job.leftovers = processes;
@@ -261,16 +257,7 @@ impl Turn<'_> {
 
     fn stuck(&mut self, mut processes: Vec<StuckProcess>) {
         let Stage::Killing { .. } = self.job.stage else { return };
-        let named: Vec<String> = processes.iter().take(3).map(ToString::to_string).collect();
-        let more = match processes.len() - named.len() {
-            0 => String::new(),
-            count => format!(", and {count} more"),
-        };
-        let reason = format!(
-            "still there {} after SIGKILL: {}{more}",
-            self.rules.killing_timeout,
-            named.join(", ")
-        );
+        let reason = reasons::stuck(&processes, self.rules.killing_timeout);
         processes.truncate(MAX_NAMED);
         if self.job.stuck.replace(processes).is_none() {
             self.change(EventKind::Stuck, reason);
@@ -281,12 +268,7 @@ impl Turn<'_> {
         if self.job.out_of_memory.is_some() {
             return;
         }
-        let limit = oom.limit_bytes.map(|size| format!(" of {size}")).unwrap_or_default();
-        let reason = match oom.scope {
-            OomScope::Job => format!("the job reached its memory limit{limit}"),
-            OomScope::Parent => format!("a memory limit{limit} above the job was reached"),
-            OomScope::Node => "the node ran out of memory".to_owned(),
-        };
+        let reason = reasons::out_of_memory(&oom);
         self.job.out_of_memory = Some(oom);
         self.kill(Cause::Memory, reason, "the kernel's out-of-memory killer struck".into());
     }
@@ -310,7 +292,7 @@ impl Turn<'_> {
             }
             (Stage::Vacating { step, since, .. }, _) => self.end_step(step, since),
             (Stage::Killing { .. }, _) => {
-                self.job.stage = Stage::Killing { patience: None };
+                self.job.stage = Stage::Killing { stuck_at: None };
                 self.actions.push(Action::ListStuck);
             }
             (Stage::Finished { .. }, _) => {}
@@ -329,10 +311,14 @@ impl Turn<'_> {
         } else if step + 1 < self.rules.ladder.steps().len() {
             self.send_step(step + 1, since);
         } else {
-            let is_verdict =
+            // A cut grace makes the outcome `killed`, and these causes have outcomes of their own.
+            let counts_as_kill =
                 |cause| !matches!(cause, Cause::MainExited | Cause::TimeLimit | Cause::CpuTime);
-            if let Some(stop) =
-                self.job.stop.as_mut().filter(|stop| grace.micros() == 0 && is_verdict(stop.cause))
+            if let Some(stop) = self
+                .job
+                .stop
+                .as_mut()
+                .filter(|stop| grace.micros() == 0 && counts_as_kill(stop.cause))
             {
                 stop.grace_cut_by = Some("its grace is 0".into());
             }
@@ -340,15 +326,50 @@ impl Turn<'_> {
         }
     }
 
-    fn enter_finished(&mut self) {
-        if self.job.main_is_alive() {
-            self.job.main = Main::Lost;
+    fn add_cleanup(&mut self, kind: TaskKind) {
+        if !self.job.cleanup.contains(&kind) {
+            self.job.cleanup.push(kind);
         }
-        self.lift_suspensions();
+    }
+
+    fn emptied(&mut self) {
+        if self.job.main_is_alive() {
+            self.job.main = MainStatus::Lost;
+        }
+        self.lift_all_suspensions();
         self.job.linger_until = None;
-        self.job.stage = Stage::Finished { at: self.now };
-        self.change(EventKind::Finished, self.job.summary(self.rules));
+        self.job.emptied_at.get_or_insert(self.now);
+        self.continue_cleanup();
+    }
+
+    fn is_current_cleanup(&self, kind: TaskKind) -> bool {
+        self.job.emptied_at.is_some() && self.job.cleanup.first() == Some(&kind)
+    }
+
+    fn task_started(&mut self, kind: TaskKind, pid: i32, activity: &str) {
+        self.job.task_pids.insert(0, pid);
+        self.job.task_pids.truncate(MAX_TASK_PIDS);
+        if self.is_current_cleanup(kind) {
+            self.job.reason = format!("{}; {activity}", self.main_ended());
+        }
+    }
+
+    fn task_ended(&mut self, kind: TaskKind, end: TaskEnd) {
+        let failure = reasons::task_failure(end);
+        self.actions.extend(failure.map(|reason| Action::Report(EventKind::Warning, reason)));
+        if self.is_current_cleanup(kind) {
+            self.job.cleanup.remove(0);
+            self.continue_cleanup();
+        }
+    }
+
+    fn continue_cleanup(&mut self) {
+        if let Some(next) = self.job.cleanup.first() {
+            return self.actions.push(Action::StartTask(*next));
+        }
+        self.job.stage = Stage::Finished { at: self.job.emptied_at.take().unwrap_or(self.now) };
+        if let Some(verdict) = Verdict::of(self.job) {
+            self.change(EventKind::Finished, verdict.summary(self.rules));
+        }
     }
 }
-
-pub(super) const KILL_ON_MAIN_EXIT: &str = "--on-main-exit kill gives no grace";

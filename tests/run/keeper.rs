@@ -1,4 +1,4 @@
-//! The keeper: its rest, its death, and its socket.
+//! The keeper: that it sleeps while idle, what its death does, and its socket.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -223,10 +223,10 @@ fn a_death_before_any_system_call_of_the_keeper_leaves_nothing() {
 }
 
 #[test]
-fn a_successor_may_die_before_any_of_its_system_calls_too() {
+fn a_new_keeper_may_die_before_any_of_its_system_calls_too() {
     let sandbox = Sandbox::new();
     at_each_step(1, "both", |trip| {
-        // With no main process, no successor waits for init to reap one.
+        // With no main process, no new keeper waits for init to reap one.
         let mut run = sandbox.start("--grace 1h --on-main-exit wait unruly daemon x 300");
         wait_until("its exit", || kinds(&sandbox.events("job")).contains(&"main-exited"));
         kill_both(&sandbox, &mut run);

@@ -1,9 +1,13 @@
-//! `--private-tmp`.
+//! `--private-tmp`, and the keeper's task that removes it.
 
-use libc::SIGKILL;
+use libc::{SIGCONT, SIGKILL, SIGSTOP};
+use nix::unistd::Pid;
+use serde_json::json;
 
-use crate::support::{Sandbox, User, wait_until};
-use crate::{OneJob, RUN};
+use crate::support::{
+    PATIENCE, Process, Sandbox, User, assert_has, is_alive, kill, pid, proc_status, wait_until,
+};
+use crate::{OneJob, RUN, await_stop, is_stopped};
 
 /// Links to the outside, closed directories, odd names, and a tree deeper than `PATH_MAX`.
 const MESS: &str = r#"set -e
@@ -83,4 +87,92 @@ fn a_mount_inside_it_is_not_entered() {
     let script = format!("unshare --mount --propagation private {RUN} --private-tmp {job}");
     sandbox.run(&script).exits(0).says("cannot remove all of");
     sandbox.run("cat outside/kept; ls $TMPDIR/*").prints("kept\nm\n");
+}
+
+/// A job that has exited 3, and whose `TMPDIR` is being removed by a task that is stopped.
+struct Removal {
+    run: Process,
+    keeper: i32,
+    task: i32,
+    sandbox: Sandbox,
+}
+
+impl Removal {
+    /// A task may be done before it is caught. The next then gets more to remove.
+    fn stopped() -> Self {
+        let caught = [2000, 8000, 32_000, 128_000].into_iter().find_map(Self::catch);
+        caught.expect("no task was caught at its work")
+    }
+
+    fn catch(files: u32) -> Option<Self> {
+        let sandbox = Sandbox::new();
+        let job = format!("cd $TMPDIR; seq {files} | xargs touch; echo ready; read line; exit 3");
+        let mut run = sandbox.start(&format!("--private-tmp sh -c '{job}'"));
+        let keeper = pid(&sandbox.await_phase("running")["keeper_pid"]);
+        run.send("\n");
+        let task = stop_task_of(keeper).filter(|_| !is_empty(&sandbox));
+        let Some(task) = task else {
+            sandbox.abandon();
+            return None;
+        };
+        Some(Self { run, keeper, task, sandbox })
+    }
+}
+
+/// Looks without a pause, as a task may live for only a few milliseconds.
+fn stop_task_of(keeper: i32) -> Option<i32> {
+    let is_task = |child: &i32| proc_status(*child, "Name").is_some_and(|it| it == "jobpen-task");
+    let start = std::time::Instant::now();
+    while is_alive(keeper) && start.elapsed() < *PATIENCE {
+        let children = std::fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children"));
+        let children = children.ok()?;
+        if let Some(task) = children.split_whitespace().flat_map(str::parse).find(is_task) {
+            nix::sys::signal::kill(Pid::from_raw(task), nix::sys::signal::SIGSTOP).ok()?;
+            wait_until("the task to stop or end", || is_stopped(task) || !is_alive(task));
+            return is_stopped(task).then_some(task);
+        }
+    }
+    None
+}
+
+#[test]
+fn the_keeper_answers_during_the_removal_and_the_job_is_finished_only_after_it() {
+    let Removal { sandbox, mut run, keeper, task } = Removal::stopped();
+    sandbox.jobpen("suspend job").exits(1).says("has finished");
+    sandbox.jobpen("vacate job").exits(0);
+    let record = sandbox.show("job");
+    assert_has(&record, json!({"phase": "running", "keeper_pid": keeper, "outcome": null}));
+    assert!(record["reason"].as_str().unwrap().starts_with("sh exited 3; removing /"), "{record}");
+    assert!(run.is_running());
+    kill(task, SIGCONT);
+    run.finish().exits(3).says_nothing();
+    assert!(is_empty(&sandbox));
+    let usage = json!({"wall_s": record["usage"]["wall_s"]});
+    let coverage = &record["crash_coverage"];
+    assert_has(
+        &sandbox.report(),
+        json!({"stop": null, "usage": usage, "crash_coverage": coverage}),
+    );
+}
+
+#[test]
+fn a_removal_that_is_killed_is_a_warning_and_no_failure_of_the_job() {
+    let Removal { sandbox, run, task, .. } = Removal::stopped();
+    kill(task, SIGKILL);
+    run.finish().exits(3).says("the process removing /").says("died of SIGKILL");
+    assert_has(&sandbox.report(), json!({"outcome": "exited", "crashes": [], "failures": []}));
+}
+
+#[test]
+fn a_removal_dies_with_its_keeper_and_the_next_keeper_does_it_again() {
+    let Removal { sandbox, run, keeper, task } = Removal::stopped();
+    run.signal(SIGSTOP);
+    await_stop(run.pid());
+    kill(keeper, SIGKILL);
+    wait_until("the task to die", || !is_alive(task));
+    assert!(!is_empty(&sandbox));
+    run.signal(SIGCONT);
+    run.finish().exits(3);
+    assert!(is_empty(&sandbox));
+    assert_has(&sandbox.report(), json!({"outcome": "exited", "stop": null, "failures": []}));
 }

@@ -41,8 +41,8 @@ fn a_suspended_job_uses_no_cpu_in_any_process() {
 fn a_job_gets_no_signal_from_suspension_and_no_signal_lifts_it() {
     let sandbox = Sandbox::new();
     let mut run = sandbox.start("witness w 64");
-    for deed in ["suspend", "suspend", "continue", "continue", "suspend", "signal USR1"] {
-        sandbox.jobpen(&format!("{deed} job")).exits(0).says_nothing();
+    for action in ["suspend", "suspend", "continue", "continue", "suspend", "signal USR1"] {
+        sandbox.jobpen(&format!("{action} job")).exits(0).says_nothing();
     }
     run.signal(SIGCONT);
     assert_has(&sandbox.show("job"), json!({"frozen": true, "suspended_by": ["operator"]}));
@@ -66,8 +66,8 @@ fn vacating_thaws_a_job_so_that_it_can_save_its_work() {
 fn killing_needs_no_thaw() {
     let sandbox = Sandbox::new();
     let run = sandbox.start("witness w");
-    for deed in ["suspend", "signal USR1", "kill"] {
-        sandbox.jobpen(&format!("{deed} job")).exits(0);
+    for action in ["suspend", "signal USR1", "kill"] {
+        sandbox.jobpen(&format!("{action} job")).exits(0);
     }
     run.finish().dies_of(SIGKILL).prints("w ready\n");
 }
@@ -98,14 +98,14 @@ fn suspended_before_its_limit(sandbox: &Sandbox) -> (Process, u64) {
 
 #[test]
 fn a_time_limit_does_not_pass_while_the_job_is_suspended() {
-    for_each(["continue", "vacate", "kill"], |deed| {
+    for_each(["continue", "vacate", "kill"], |action| {
         let sandbox = Sandbox::new();
         let (run, limit) = suspended_before_its_limit(&sandbox);
         sleep(Duration::from_millis(limit * 1000 + 200));
         assert_has(&sandbox.show("job"), json!({"frozen": true, "deadline": null, "stop": null}));
-        sandbox.jobpen(&format!("{deed} job")).exits(0);
+        sandbox.jobpen(&format!("{action} job")).exits(0);
         let (output, report) = (run.finish(), sandbox.report());
-        if deed == "continue" {
+        if action == "continue" {
             output.exits(124);
             let ran = seconds(&report, "wall_s") - seconds(&report, "suspended_s");
             assert!(ran >= limit as f64 - 0.002, "{report}");
@@ -117,7 +117,7 @@ fn a_time_limit_does_not_pass_while_the_job_is_suspended() {
 }
 
 #[test]
-fn tstp_to_run_freezes_the_job_and_each_holder_lifts_only_its_own_hold() {
+fn tstp_to_run_freezes_the_job_and_each_suspender_lifts_only_its_own_suspension() {
     let sandbox = Sandbox::new();
     let run = sandbox.start("witness w 64");
     run.signal(SIGTSTP);
@@ -156,12 +156,12 @@ fn cont_that_overtakes_the_freeze_never_leaves_run_stopped_over_a_running_job() 
 
 #[test]
 fn a_stopped_run_ends_with_its_job() {
-    for (deed, signal) in [("vacate", SIGTERM), ("kill", SIGKILL)] {
+    for (action, signal) in [("vacate", SIGTERM), ("kill", SIGKILL)] {
         let sandbox = Sandbox::new();
         let run = sandbox.start("unruly double-fork x 300");
         run.signal(SIGTSTP);
         await_stop(run.pid());
-        sandbox.jobpen(&format!("{deed} job")).exits(0);
+        sandbox.jobpen(&format!("{action} job")).exits(0);
         run.finish().dies_of(signal);
     }
 }

@@ -71,7 +71,9 @@ impl Play {
                 Action::Signal(_) => self.input(Input::Signaled),
                 Action::Freeze => self.with(|play| play.record.frozen = true),
                 Action::Thaw => self.with(|play| play.record.frozen = false),
-                Action::Kill | Action::ListLeftovers | Action::ListStuck => self,
+                Action::Kill | Action::ListLeftovers | Action::ListStuck | Action::StartTask(_) => {
+                    self
+                }
             };
         }
         self.lifecycle.describe(&mut self.record, self.now);
@@ -90,7 +92,7 @@ impl Play {
         if death.is_crash() { play.event(EventKind::Crashed, &death.to_string()) } else { play }
     }
 
-    fn hold(self, suspender: Suspender, reason: &str) -> Self {
+    fn suspend(self, suspender: Suspender, reason: &str) -> Self {
         self.input(Input::Order(Order::Suspend { suspender, reason: reason.into() }))
     }
 
@@ -177,22 +179,22 @@ fn jobs_that_have_not_finished() {
 #[test]
 fn suspended_jobs() {
     Play::running()
-        .hold(Suspender::Policy, OWNER_IS_BACK)
+        .suspend(Suspender::Policy, OWNER_IS_BACK)
         .event(EventKind::Flapping, "CONTINUE is true as well: LoadAvg < 0.3 (LoadAvg = 0.1)")
         .after(600)
         .check("suspended_by_policy");
-    let release =
+    let resume =
         Order::Continue { suspender: Suspender::Operator, reason: "user continued it".into() };
     Play::running()
-        .hold(Suspender::Policy, OWNER_IS_BACK)
-        .hold(Suspender::Operator, "user ran jobpen suspend")
+        .suspend(Suspender::Policy, OWNER_IS_BACK)
+        .suspend(Suspender::Operator, "user ran jobpen suspend")
         .after(600)
-        .input(Input::Order(release))
+        .input(Input::Order(resume))
         .check("suspended_after_continue");
     Play::running()
-        .hold(Suspender::Terminal, "Ctrl-Z was pressed")
-        .hold(Suspender::Operator, "user ran jobpen suspend")
-        .hold(Suspender::Admin, "root ran jobpen suspend")
+        .suspend(Suspender::Terminal, "Ctrl-Z was pressed")
+        .suspend(Suspender::Operator, "user ran jobpen suspend")
+        .suspend(Suspender::Admin, "root ran jobpen suspend")
         .with(|play| play.record.frozen = false)
         .check("suspended_by_several");
 }
@@ -303,11 +305,11 @@ fn control_characters_are_shown_as_text() {
 
 #[test]
 fn a_long_timeline_keeps_its_start_and_its_end() {
-    let release =
+    let resume =
         Order::Continue { suspender: Suspender::Policy, reason: "CONTINUE is true".into() };
     let round = |play: Play, _| {
-        let suspended = play.hold(Suspender::Policy, OWNER_IS_BACK).after(600);
-        suspended.input(Input::Order(release.clone())).after(3000)
+        let suspended = play.suspend(Suspender::Policy, OWNER_IS_BACK).after(600);
+        suspended.input(Input::Order(resume.clone())).after(3000)
     };
     let play = (0..20).fold(Play::running(), round).ends(Exit::Code(0));
     let why = play.why();

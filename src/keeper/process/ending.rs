@@ -1,110 +1,112 @@
-//! From an empty cgroup to the job's last entry.
+//! The wait between an empty cgroup and the clean-up, in which the crash watcher sends its last
+//! findings. Clean-up tasks come after it, as the watcher would wait for their exits too.
 
-use super::{Keeper, private_tmp};
-use crate::job::{Coverage, Moment, Span};
-use crate::keeper::protocol::Message;
-use crate::lifecycle::Input;
-use crate::linux::{clock, dirs};
+use super::peers::PeerId;
+use crate::job::{Moment, Span};
 
-/// How long the last entry waits for the watcher's last findings.
-const WATCHER_PATIENCE: Span = Span::from_secs(2);
-/// How often a last entry that did not fit on the disk is tried again.
-const RETRY_WRITE: Span = Span::from_secs(5);
+/// How long the watcher has to send its last findings.
+const DRAIN_TIMEOUT: Span = Span::from_secs(2);
 
-#[derive(Default)]
-pub enum Ending {
-    #[default]
+#[derive(Clone, Copy, PartialEq)]
+enum DrainState {
     NotBegun,
-    /// The cgroup is gone, and the watcher is yet to answer.
-    Draining {
-        emptied: Moment,
-        until: Moment,
-    },
-    Finished {
-        is_stored: bool,
-    },
+    Draining { emptied_at: Moment, until: Moment },
+    Drained,
+}
+
+pub struct Ending {
+    state: DrainState,
+    /// The peer that reports crashes, until it has sent its last findings.
+    watcher: Option<PeerId>,
+    /// Whether a peer has said that the job's last entry is safe with it.
+    is_stored: bool,
 }
 
 impl Ending {
+    pub fn new(watcher: Option<PeerId>) -> Self {
+        Self { state: DrainState::NotBegun, watcher, is_stored: false }
+    }
+
+    pub fn watcher(&self) -> Option<PeerId> {
+        self.watcher
+    }
+
+    /// A watcher that comes after the end was never asked for its last findings, and is ignored.
+    pub fn set_watcher(&mut self, peer: PeerId) {
+        if !self.has_begun() {
+            self.watcher = Some(peer);
+        }
+    }
+
+    /// Stops waiting for the watcher, and says whether there was one.
+    pub fn dismiss_watcher(&mut self) -> bool {
+        self.watcher.take().is_some()
+    }
+
+    /// Whether the job's processes and its cgroup are gone.
     pub fn has_begun(&self) -> bool {
-        !matches!(self, Self::NotBegun)
+        self.state != DrainState::NotBegun
+    }
+
+    pub fn begin(&mut self, emptied_at: Moment, now: Moment) {
+        self.state = DrainState::Draining { emptied_at, until: now + DRAIN_TIMEOUT };
+    }
+
+    /// When the wait is over, this gives the time at which the cgroup was found empty, once.
+    pub fn take_drained(&mut self, now: Moment) -> Option<Moment> {
+        let DrainState::Draining { emptied_at, until } = self.state else { return None };
+        if self.watcher.is_some() && now < until {
+            return None;
+        }
+        self.state = DrainState::Drained;
+        Some(emptied_at)
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        match self {
-            Self::NotBegun => None,
-            Self::Draining { until, .. } => Some(*until),
-            Self::Finished { .. } => Some(clock::now() + RETRY_WRITE),
+        match self.state {
+            DrainState::Draining { until, .. } => Some(until),
+            DrainState::NotBegun | DrainState::Drained => None,
         }
     }
 
     pub fn note_stored(&mut self) {
-        if let Self::Finished { is_stored } = self {
-            *is_stored = true;
-        }
+        self.is_stored = true;
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.is_stored
     }
 }
 
-impl Keeper<'_> {
-    /// Gives `true` once the job has no processes left.
-    pub(super) fn end_if_empty(&mut self) -> bool {
-        let is_over = !self.facts.populated && !self.life().main_is_alive();
-        if is_over && !self.ending.has_begun() {
-            self.clear_up();
-        }
-        match self.ending {
-            Ending::NotBegun => return false,
-            Ending::Draining { until, .. } if self.watcher.is_some() && clock::now() < until => {}
-            Ending::Draining { emptied, .. } => self.finish(emptied),
-            Ending::Finished { .. } => self.journal.touch(),
-        }
-        true
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::keeper::process::tests::at;
+
+    #[test]
+    fn the_wait_ends_with_the_watchers_answer_and_only_once() {
+        let mut ending = Ending::new(Some(PeerId::FIRST));
+        assert_eq!(ending.take_drained(at(0)), None);
+        ending.begin(at(1), at(2));
+        assert_eq!(ending.take_drained(at(3)), None);
+        assert!(ending.dismiss_watcher());
+        assert_eq!(ending.take_drained(at(4)), Some(at(1)));
+        assert_eq!((ending.take_drained(at(5)), ending.deadline()), (None, None));
     }
 
-    fn clear_up(&mut self) {
-        let emptied = clock::now();
-        // First, so that the watcher works on its answer while the cgroup is removed.
-        if let Some(watcher) = self.watcher {
-            self.store();
-            self.peers.send(watcher, &Message::Drain);
-        }
-        if let Some(pen) = &self.pen {
-            pen.cgroup.measure(&mut self.journal.state.usage);
-            self.journal.state.usage.memory_bytes = None;
-        }
-        if self.with_pen(|pen| pen.cgroup.remove()) == Some(false) {
-            // Someone has just moved a process in, and now it is part of the job.
-            self.facts.populated = true;
-            self.journal.state.coverage = Coverage::Partial;
-            return self.expect_change();
-        }
-        self.pen = None;
-        self.stop_reclaiming();
-        let removed = self.header.private_tmp.as_ref().map_or(Ok(()), private_tmp::remove);
-        self.tolerate(removed);
-        self.ending = Ending::Draining { emptied, until: clock::now() + WATCHER_PATIENCE };
+    #[test]
+    fn a_silent_watcher_is_waited_for_until_the_deadline() {
+        let mut ending = Ending::new(Some(PeerId::FIRST));
+        ending.begin(at(0), at(0));
+        assert_eq!(ending.take_drained(ending.deadline().unwrap()), Some(at(0)));
+        assert!(ending.dismiss_watcher());
     }
 
-    fn finish(&mut self, emptied: Moment) {
-        if self.watcher.take().is_some() {
-            self.journal.state.coverage = Coverage::Partial;
-        }
-        self.reap();
-        self.ending = Ending::Finished { is_stored: false };
-        if self.is_of_run() {
-            // Whoever hears that the job has finished must find nothing left of it.
-            let removed = dirs::remove_file(&self.spool.socket());
-            self.tolerate(removed);
-        }
-        if let Err(refusal) = self.step(Input::Emptied, emptied) {
-            self.journal.warn(&refusal.to_string());
-        }
-    }
-
-    /// With a full disk, an agent's keeper holds the only copy of the job's end until an agent has
-    /// stored it. The agent removes the socket with the spool.
-    pub(super) fn may_leave(&self) -> bool {
-        matches!(self.ending, Ending::Finished { is_stored }
-            if is_stored || self.is_of_run() || !self.journal.is_failing())
+    #[test]
+    fn a_watcher_that_comes_late_is_not_waited_for() {
+        let mut ending = Ending::new(None);
+        ending.begin(at(0), at(0));
+        ending.set_watcher(PeerId::FIRST);
+        assert_eq!(ending.take_drained(at(0)), Some(at(0)));
     }
 }

@@ -1,102 +1,176 @@
-//! The job's cgroup, as its keeper makes and holds it.
+//! The job's cgroup as its keeper holds it, and what the kernel last said of it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 
-use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags};
+use nix::unistd::Pid;
 
-use crate::error::{Context, Result, fail};
-use crate::job::{JobId, Limit, Limits, OsText, plain};
-use crate::keeper::launch::{CgroupPlace, cgroup_names};
-use crate::linux::cgroup::{Cgroup, Controller, Events, Mount, settings};
-use crate::store::spool::Header;
+use crate::error::Result;
+use crate::job::{Moment, Signal, Span, Usage};
+use crate::linux::cgroup::{Cgroup, Events, Facts};
+use crate::linux::clock;
 
-/// How many cgroups a job may make beneath its own.
-const MAX_DESCENDANTS: &str = "64";
+/// The kernel delays notifications that follow one another within about 15 ms, so after a write of
+/// our own we read `cgroup.events` ourselves: this often, for this long.
+const RECHECK_EVERY: Span = Span::from_micros(150);
+const RECHECK_FOR: Span = Span::from_millis(25);
 
+struct OpenCgroup {
+    cgroup: Cgroup,
+    events: Events,
+    memory_events: Option<Events>,
+}
+
+/// A cgroup that was never made, or has been removed, is empty, and acting on it does nothing.
+#[derive(Default)]
 pub struct JobCgroup {
-    pub cgroup: Cgroup,
-    pub events: Events,
-    pub memory: Option<Events>,
+    open: Option<OpenCgroup>,
+    facts: Facts,
+    recheck_until: Moment,
 }
 
 impl JobCgroup {
     pub fn new(cgroup: Cgroup) -> Result<Self> {
-        Ok(Self { events: cgroup.events()?, memory: cgroup.memory_events(), cgroup })
+        let (events, memory_events) = (cgroup.events()?, cgroup.memory_events());
+        Ok(Self { open: Some(OpenCgroup { cgroup, events, memory_events }), ..Self::default() })
     }
 
-    /// Makes the cgroup, and notes it in `header` as soon as there is something to remove.
-    pub fn build(place: &CgroupPlace, header: &mut Header) -> Result<Self> {
-        let cgroup = match place {
-            CgroupPlace::Nested(parent) => nest(parent, header.job.id)?,
-            CgroupPlace::Scope => furnish_scope(header)?,
-        };
-        header.cgroup = Some(cgroup.reference()?);
-        Self::new(cgroup)
+    pub fn get(&self) -> Option<&Cgroup> {
+        self.open.as_ref().map(|open| &open.cgroup)
     }
 
-    /// Sets what the user asked for, and as many of `defaults` as this node can enforce.
-    pub fn limit(&self, header: &mut Header, defaults: &Limits) -> Result<()> {
-        if !self.cgroup.has("cgroup.kill") {
-            fail!("this kernel has no cgroup.kill, so a job could escape; use Linux 5.14 or later");
+    /// `None` without the memory controller.
+    pub fn memory_events(&self) -> Option<&Events> {
+        self.open.as_ref()?.memory_events.as_ref()
+    }
+
+    fn act<T: Default>(&self, action: impl FnOnce(&Cgroup) -> Result<T>) -> Result<T> {
+        self.get().map_or_else(|| Ok(T::default()), action)
+    }
+
+    pub fn refresh(&mut self) -> Result<()> {
+        let facts = self.open.as_ref().map_or(Ok(Facts::default()), |open| open.events.facts());
+        // A cgroup that cannot be read is not known to be empty.
+        self.facts = *facts.as_ref().unwrap_or(&Facts { populated: true, frozen: false });
+        facts.map(drop)
+    }
+
+    pub fn is_populated(&self) -> bool {
+        self.facts.populated
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.facts.frozen
+    }
+
+    /// Whether nothing in it can fork.
+    pub fn is_still(&self) -> bool {
+        self.facts.frozen || !self.facts.populated
+    }
+
+    pub fn expect_change(&mut self) {
+        self.recheck_until = clock::now() + RECHECK_FOR;
+    }
+
+    /// When to [`Self::refresh`] without a notification, if a change is awaited.
+    pub fn next_recheck(&self, now: Moment) -> Option<Moment> {
+        (self.open.is_some() && now < self.recheck_until).then(|| now + RECHECK_EVERY)
+    }
+
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        // An empty cgroup may be removed by anyone, and its files then poll as ready for ever.
+        let open = self.open.iter().filter(|_| self.facts.populated);
+        let files = open.flat_map(|open| [&open.events].into_iter().chain(&open.memory_events));
+        files.map(|file| PollFd::new(file.as_fd(), PollFlags::POLLPRI))
+    }
+
+    pub fn processes(&self) -> Result<BTreeSet<Pid>> {
+        self.act(Cgroup::processes)
+    }
+
+    pub fn threads(&self) -> Result<BTreeSet<Pid>> {
+        self.act(Cgroup::threads)
+    }
+
+    pub fn set_frozen(&mut self, frozen: bool) -> Result<()> {
+        let written = self.act(|cgroup| cgroup.set_frozen(frozen));
+        self.expect_change();
+        written.and(self.refresh())
+    }
+
+    pub fn thaw_every_level(&mut self) -> Result<()> {
+        self.act(Cgroup::thaw_every_level).and(self.refresh())
+    }
+
+    /// Gives the processes that were signalled.
+    pub fn signal(&self, signals: &[Signal]) -> Result<BTreeSet<Pid>> {
+        self.act(|cgroup| cgroup.signal(signals))
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        let killed = self.act(Cgroup::kill);
+        self.expect_change();
+        killed
+    }
+
+    /// Also kills, one by one, the processes that `cgroup.kill` missed.
+    pub fn kill_again(&self) -> Result<()> {
+        self.act(|cgroup| cgroup.kill().and(cgroup.kill_stragglers()))
+    }
+
+    pub fn lift_memory_high(&self) -> Result<()> {
+        self.act(|cgroup| cgroup.write("memory.high", "max"))
+    }
+
+    /// Fills in the usage of a job that has ended, and so has no memory in use.
+    pub fn measure_last(&self, usage: &mut Usage) {
+        if let Some(cgroup) = self.get() {
+            cgroup.measure(usage);
+            usage.memory_bytes = None;
         }
-        self.cgroup.write("cgroup.max.descendants", MAX_DESCENDANTS)?;
-        if self.memory.is_some() {
-            self.cgroup.write("memory.oom.group", "1")?;
-            header.oom_counts = self.cgroup.oom_counts_above();
+    }
+
+    /// Gives `false` if a process is in it. After an error it counts as removed.
+    pub fn remove(&mut self) -> Result<bool> {
+        let removed = self.get().map_or(Ok(true), Cgroup::remove);
+        if removed == Ok(false) {
+            self.facts.populated = true;
+            self.expect_change();
+        } else {
+            self.open = None;
         }
-        let (asked, defaults) = (settings(&header.job.spec.limits), settings(defaults));
-        let mut limits = BTreeMap::new();
-        for setting in asked {
-            self.cgroup.apply(&setting).context(|| format!("cannot set {}", setting.option()))?;
-            limits.insert(setting.name.into(), Limit { value: setting.value, enforced: true });
-        }
-        let present =
-            if defaults.is_empty() { Default::default() } else { self.cgroup.controllers()? };
-        for setting in defaults {
-            let enforced = present.contains(&setting.controller);
-            if enforced {
-                self.cgroup.apply(&setting)?;
-            }
-            limits.insert(setting.name.into(), Limit { value: setting.value, enforced });
-        }
-        header.limits = limits;
-        Ok(())
+        removed
     }
 }
 
-fn nest(parent: &OsText, id: JobId) -> Result<Cgroup> {
-    let what = || format!("cannot make a cgroup in {}", plain(parent));
-    let parent = Cgroup::open(parent.path()).context(what)?;
-    let [first, second] = cgroup_names(id);
-    let made = parent.create(&first).or_else(|errno| match errno {
-        Errno::EEXIST => parent.create(&second),
-        other => Err(other),
-    });
-    match made {
-        Err(Errno::EAGAIN) => fail!(
-            "{}: cgroup.max.descendants or cgroup.max.depth allows no more there or above; a \
-             jobpen job may hold {MAX_DESCENDANTS}",
-            what()
-        ),
-        made => made.context(what),
-    }
-}
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
 
-/// Limits and freezing go on `job/`, as systemd rewrites the scope's own files.
-fn furnish_scope(header: &mut Header) -> Result<Cgroup> {
-    let path = Mount::find()?.own;
-    let what = || format!("cannot set up the scope {}", plain(path.display()));
-    let scope = Cgroup::open(&path).context(what)?;
-    let seat = scope.create("keeper").context(what)?;
-    seat.join()?;
-    header.keeper_cgroup = Some(seat.reference()?);
-    let mut controllers = scope.controllers()?;
-    // An idle cpuset costs a rebuild of the scheduler's domains, and measures nothing.
-    if header.job.spec.limits.cpuset.is_none() {
-        controllers.remove(&Controller::Cpuset);
+    use nix::poll::{PollTimeout, poll};
+
+    use super::*;
+    use crate::linux::cgroup::Mount;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn it_is_removed_only_when_empty_and_then_acting_on_it_does_nothing() {
+        let path = Mount::find().unwrap().own.join(format!("jobpen-test-{}", std::process::id()));
+        std::fs::create_dir(&path).unwrap();
+        let mut job = JobCgroup::new(Cgroup::open(&path).unwrap()).unwrap();
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        std::fs::write(path.join("cgroup.procs"), child.id().to_string()).unwrap();
+        assert_eq!((job.remove(), job.is_populated()), (Ok(false), true));
+        job.set_frozen(true).unwrap();
+        while !job.is_still() {
+            poll(&mut Vec::from_iter(job.poll_fds()), PollTimeout::NONE).unwrap();
+            job.refresh().unwrap();
+        }
+        job.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!((job.remove(), path.exists()), (Ok(true), false));
+        assert_eq!((job.set_frozen(true), job.is_populated()), (Ok(()), false));
+        assert_eq!((job.poll_fds().count(), job.next_recheck(clock::now())), (0, None));
     }
-    if !controllers.is_empty() {
-        scope.hand_down(&controllers, true)?;
-    }
-    scope.create("job").context(what)
 }

@@ -1,21 +1,25 @@
-//! A job's state and events, on their way to its spool and to whoever listens.
+//! A job's state and events, on their way to its spool and to the keeper's peers.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::job::{Event, EventKind, JobId, plain};
+use super::peers::Peers;
+use crate::job::{Coverage, Event, EventKind, Findings, JobId, Moment, Signal, Size, Usage, plain};
+use crate::lifecycle::{Action, Input, Lifecycle, Refusal, Rules};
 use crate::linux::clock;
-use crate::store::spool::{self, State, VERSION, Writer};
+use crate::store::spool::{self, MainId, State, VERSION, Writer};
 
 /// How many events wait in memory for room on the disk.
 const MAX_UNWRITTEN: usize = 256;
 
 pub struct Journal<'a> {
-    pub state: State,
+    state: State,
     job: JobId,
     writer: &'a mut Writer,
     unwritten: Vec<Event>,
+    /// Entries that the peers are yet to be given, as lines of the protocol.
+    outbox: Vec<Vec<u8>>,
     is_changed: bool,
     is_failing: bool,
     last_warning: String,
@@ -23,17 +27,103 @@ pub struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     pub fn new(job: JobId, state: State, writer: &'a mut Writer) -> Self {
-        let (unwritten, last_warning) = (Vec::new(), String::new());
-        Self { state, job, writer, unwritten, is_changed: true, is_failing: false, last_warning }
+        Self {
+            state,
+            job,
+            writer,
+            unwritten: Vec::new(),
+            outbox: Vec::new(),
+            is_changed: true,
+            is_failing: false,
+            last_warning: String::new(),
+        }
     }
 
-    /// The descriptor that holds the spool's lock.
-    pub fn lock(&self) -> BorrowedFd<'_> {
-        self.writer.as_fd()
+    pub fn life(&self) -> &Lifecycle {
+        &self.state.life
     }
 
-    pub fn touch(&mut self) {
+    pub fn into_state(self) -> State {
+        self.state
+    }
+
+    pub fn step(
+        &mut self,
+        rules: &Rules,
+        input: Input,
+        now: Moment,
+    ) -> Result<Vec<Action>, Refusal> {
+        let actions = self.state.life.step(rules, input, now)?;
         self.is_changed = true;
+        Ok(actions)
+    }
+
+    pub fn note_main(&mut self, main: MainId) {
+        self.state.main = Some(main);
+        self.is_changed = true;
+    }
+
+    /// Deaths by this signal are not crashes from now on.
+    pub fn note_sent(&mut self, signal: Signal) {
+        if !self.state.sent.contains(&signal) {
+            self.state.sent.push(signal);
+            self.is_changed = true;
+        }
+    }
+
+    /// A change goes into the next entry, and causes none.
+    pub fn usage_mut(&mut self) -> &mut Usage {
+        &mut self.state.usage
+    }
+
+    pub fn note_reclaimed(&mut self, freed: Size, before: Size) {
+        let total = self.state.usage.reclaimed_bytes.get_or_insert_default();
+        total.0 = total.0.saturating_add(freed.0);
+        let reason = format!("reclaimed {freed} of the job's {before} of memory");
+        self.report(EventKind::Reclaimed, &reason);
+    }
+
+    /// A crash may have gone unseen.
+    pub fn lose_coverage(&mut self) {
+        self.is_changed |= self.state.coverage != Coverage::Partial;
+        self.state.coverage = Coverage::Partial;
+    }
+
+    /// Takes in what the crash watcher saw. The watcher counts every descendant of the keeper, so
+    /// tasks are left out here: by pid, and all deaths once the job has no process.
+    pub fn add_findings(&mut self, news: Findings, coverage: Coverage) {
+        if self.state.life.is_emptied() {
+            return;
+        }
+        let known = &mut self.state.findings;
+        known.crashes_omitted = known.crashes_omitted.saturating_add(news.crashes_omitted);
+        known.failures_omitted = known.failures_omitted.saturating_add(news.failures_omitted);
+        for death in news.crashes.into_iter().chain(news.failures) {
+            let (state, pid) = (&self.state, death.process.pid);
+            let is_ours = death.signal.is_some_and(|signal| state.sent.contains(&signal));
+            if is_ours || state.main.is_some_and(|main| main.pid == pid) || state.life.is_task(pid)
+            {
+                continue;
+            }
+            // Mere failures are common, so they wait for the next entry.
+            if death.is_crash() && state.findings.crashes.len() < Findings::MAX_CRASHES {
+                self.report(EventKind::Crashed, &death.to_string());
+            }
+            self.state.findings.add(death);
+        }
+        if coverage == Coverage::Partial {
+            self.lose_coverage();
+        }
+    }
+
+    /// Reports an event of the life cycle, and notes the time of a start or an end.
+    pub fn report_change(&mut self, event: EventKind, reason: &str) {
+        match event {
+            EventKind::Started => self.state.started_at = Some(clock::wall()),
+            EventKind::Finished => self.state.finished_at = Some(clock::wall()),
+            _ => {}
+        }
+        self.report(event, reason);
     }
 
     pub fn report(&mut self, event: EventKind, reason: &str) {
@@ -43,15 +133,21 @@ impl<'a> Journal<'a> {
             self.unwritten.remove(0);
         }
         self.unwritten.push(Event { seq, time: clock::wall(), job, event, reason });
-        self.touch();
+        self.is_changed = true;
     }
 
     /// Reports trouble, but not the same trouble twice running.
-    pub fn warn(&mut self, trouble: &str) {
+    pub fn warn(&mut self, trouble: impl Display) {
+        let trouble = trouble.to_string();
         if self.last_warning != trouble {
-            self.last_warning = trouble.to_owned();
-            self.report(EventKind::Warning, trouble);
+            self.report(EventKind::Warning, &trouble);
+            self.last_warning = trouble;
         }
+    }
+
+    /// Turns a failure into a warning.
+    pub fn tolerate<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.warn(error)).ok()
     }
 
     /// Whether the spool lacks something that only this keeper knows.
@@ -60,14 +156,18 @@ impl<'a> Journal<'a> {
     }
 
     fn entry(&self) -> Vec<u8> {
-        /// A borrowed [`spool::Entry`].
+        /// Serializes as [`spool::Entry`] does.
         #[derive(Serialize)]
-        struct Entry<'a> {
+        struct BorrowedEntry<'a> {
             version: u32,
             events: &'a [Event],
             state: &'a State,
         }
-        spool::line(&Entry { version: VERSION, events: &self.unwritten, state: &self.state })
+        spool::line(&BorrowedEntry {
+            version: VERSION,
+            events: &self.unwritten,
+            state: &self.state,
+        })
     }
 
     /// The whole state, and the events that the spool lacks, as a line of the protocol.
@@ -75,10 +175,12 @@ impl<'a> Journal<'a> {
         as_message("entry", &self.entry())
     }
 
-    /// Writes what has changed, and gives it as a line of the protocol. A full disk stops nothing.
-    pub fn commit(&mut self) -> Option<Vec<u8>> {
-        if !self.is_changed {
-            return None;
+    /// Writes what has changed to the spool. A full disk stops nothing: the next entry makes up for
+    /// one that was not written, and the last one is tried again at each call.
+    pub fn store(&mut self) {
+        let is_end_unwritten = self.is_failing && self.state.is_finished();
+        if !self.is_changed && !is_end_unwritten {
+            return;
         }
         let mut entry = self.entry();
         match self.writer.append(&entry) {
@@ -88,17 +190,82 @@ impl<'a> Journal<'a> {
             }
             Err(error) if !self.is_failing => {
                 self.is_failing = true;
-                self.warn(&format!("cannot write the job's spool: {error}"));
+                self.warn(format_args!("cannot write the job's spool: {error}"));
                 entry = self.entry();
             }
             Err(_) => {}
         }
         self.is_changed = false;
-        Some(as_message("entry", &entry))
+        self.outbox.push(as_message("entry", &entry));
+    }
+
+    /// Queues the stored entries. Each peer gets them with its next message, which spares it a
+    /// wake-up.
+    pub fn forward(&mut self, peers: &mut Peers) {
+        self.outbox.drain(..).for_each(|entry| peers.queue_entry(&entry));
+    }
+
+    /// Stores what has changed, and then sends it to every peer.
+    pub fn publish(&mut self, peers: &mut Peers) {
+        self.store();
+        self.forward(peers);
+        peers.flush();
     }
 }
 
 /// Wraps a line of the spool as the [`crate::keeper::protocol::Message`] of that name.
 pub fn as_message(name: &str, line: &[u8]) -> Vec<u8> {
     [b"{\"", name.as_bytes(), b"\":", line.trim_ascii_end(), b"}\n"].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{Death, Exit, JobSpec, Ladder, Process, Span};
+    use crate::keeper::process::tests::at;
+    use crate::lifecycle::TaskKind;
+    use crate::store::spool::{Entry, Spool};
+
+    /// Gives the entries that `use_journal` had written.
+    fn entries(use_journal: impl FnOnce(&mut Journal)) -> Vec<Entry> {
+        let dir = tempfile::tempdir().unwrap();
+        let mut writer = Spool::at(dir.path(), "r1").claim().unwrap().unwrap();
+        use_journal(&mut Journal::new(JobId::Run(1), State::default(), &mut writer));
+        let text = std::fs::read_to_string(dir.path().join("r1.spool")).unwrap();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[test]
+    fn an_entry_is_written_only_for_a_change_and_a_repeated_warning_is_none() {
+        let entries = entries(|journal| {
+            for trouble in ["a", "a", "b"] {
+                journal.warn(trouble);
+                journal.store();
+            }
+        });
+        let seqs = |entry: &Entry| Vec::from_iter(entry.events.iter().map(|event| event.seq));
+        assert_eq!(Vec::from_iter(entries.iter().map(seqs)), [[1], [2]]);
+    }
+
+    #[test]
+    fn the_main_process_tasks_and_deaths_by_our_signals_are_no_findings() {
+        let rules = Rules::new(&JobSpec::default(), Ladder::default());
+        let died = |pid, signal| {
+            let death = Death::new(Process { pid, command: None }, Exit::Signal(signal));
+            Findings { failures: vec![death], ..Findings::default() }
+        };
+        let entries = entries(|journal| {
+            journal.note_main(MainId { pid: 1, born_by: Span::ZERO });
+            let (kind, activity) = (TaskKind::ReclaimMemory, String::new());
+            journal.step(&rules, Input::TaskStarted { kind, pid: 2, activity }, at(0)).unwrap();
+            journal.note_sent(Signal::TERM);
+            for (pid, signal) in (1..).zip([Signal::HUP, Signal::KILL, Signal::TERM, Signal::HUP]) {
+                journal.add_findings(died(pid, signal), Coverage::Full);
+            }
+            journal.step(&rules, Input::Emptied, at(1)).unwrap();
+            journal.add_findings(died(5, Signal::HUP), Coverage::Full);
+            journal.store();
+        });
+        assert_eq!(entries[0].state.findings, died(4, Signal::HUP));
+    }
 }

@@ -7,22 +7,18 @@ use std::os::unix::net::UnixStream;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::child::{ABOUT_TO_EXEC, WEANED};
+use super::spawn::report;
 use crate::error::{Context, Result};
-use crate::job::{Exit, Moment, Signal, Span, StartFailure};
+use crate::job::{Exit, Moment, Signal, Span};
+use crate::lifecycle::Input;
 use crate::linux::procs;
 use crate::linux::sys::process::PidFd;
 use crate::store::spool::MainId;
 
 /// How long a replacement keeper waits to hear a status from whoever reaped the process.
-const WORD_FROM_REAPER: Span = Span::from_secs(2);
-const LOOK_AGAIN: Span = Span::from_millis(20);
-
-/// What a child has said by the time that it called `exec` or ended.
-pub enum Word {
-    Started,
-    Failed(StartFailure),
-}
+const REAPER_TIMEOUT: Span = Span::from_secs(2);
+/// No event says that a process which is not our child has been reaped.
+const RECHECK_EVERY: Span = Span::from_millis(20);
 
 pub enum MainProcess {
     /// Our own child. `report` is open until it has called `exec` or failed.
@@ -52,7 +48,7 @@ impl MainProcess {
         let is_the_same = |_: &PidFd| procs::birth(pid).is_some_and(|birth| birth <= id.born_by);
         match PidFd::open(pid).ok().filter(is_the_same) {
             Some(pidfd) => Self::Adopted { pid, pidfd },
-            None if has_reaper => Self::Awaited { pidfd: None, until: now + WORD_FROM_REAPER },
+            None if has_reaper => Self::Awaited { pidfd: None, until: now + REAPER_TIMEOUT },
             None => Self::Awaited { pidfd: None, until: now },
         }
     }
@@ -62,6 +58,11 @@ impl MainProcess {
             Self::Child { pid, .. } | Self::Adopted { pid, .. } => Some(*pid),
             Self::Awaited { .. } | Self::Unknown | Self::Gone => None,
         }
+    }
+
+    /// Whether a keeper that died started it, and its end is not yet known.
+    pub fn is_orphan(&self) -> bool {
+        !matches!(self, Self::Child { .. } | Self::Gone)
     }
 
     /// Reaches the process even if it has left the cgroup.
@@ -87,32 +88,29 @@ impl MainProcess {
         }
     }
 
-    /// Ready once the child has said anything.
-    pub fn first_word(&self) -> Option<PollFd<'_>> {
+    /// Ready once the child has reported anything.
+    pub fn report_poll_fd(&self) -> Option<PollFd<'_>> {
         let Self::Child { report: Some(report), .. } = self else { return None };
         Some(PollFd::new(report.as_fd(), PollFlags::POLLIN))
     }
 
     /// Whether it may still hold copies of the keeper's descriptors.
-    pub fn is_newborn(&self) -> bool {
-        self.first_word().is_some_and(|word| poll(&mut [word], PollTimeout::ZERO) == Ok(0))
+    pub fn may_hold_keeper_fds(&self) -> bool {
+        self.report_poll_fd().is_some_and(|report| poll(&mut [report], PollTimeout::ZERO) == Ok(0))
     }
 
-    /// Call this when [`Self::poll_fd`] is ready, or the child has ended.
-    pub fn on_ready(&mut self, now: Moment) -> Option<Word> {
+    /// Call this when [`Self::poll_fd`] is ready, or the child has ended. Says whether the
+    /// command started, if that is now known.
+    pub fn on_ready(&mut self, now: Moment) -> Option<Input> {
         match std::mem::replace(self, Self::Gone) {
             Self::Child { pid, report } => {
                 *self = Self::Child { pid, report: None };
-                let mut said = Vec::new();
-                report?.read_to_end(&mut said).ok()?;
-                let said = said.strip_prefix(&[WEANED]).unwrap_or(&said);
-                match said.strip_prefix(&[ABOUT_TO_EXEC]) {
-                    Some([]) => Some(Word::Started),
-                    rest => serde_json::from_slice(rest.unwrap_or(said)).ok().map(Word::Failed),
-                }
+                let mut bytes = Vec::new();
+                report?.read_to_end(&mut bytes).ok()?;
+                report::parse(&bytes)
             }
             Self::Adopted { pidfd, .. } => {
-                *self = Self::Awaited { pidfd: Some(pidfd), until: now + WORD_FROM_REAPER };
+                *self = Self::Awaited { pidfd: Some(pidfd), until: now + REAPER_TIMEOUT };
                 None
             }
             other => {
@@ -135,6 +133,42 @@ impl MainProcess {
     }
 
     pub fn deadline(&self, now: Moment) -> Option<Moment> {
-        matches!(self, Self::Awaited { .. }).then(|| now + LOOK_AGAIN)
+        matches!(self, Self::Awaited { .. }).then(|| now + RECHECK_EVERY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+    use crate::keeper::process::tests::at;
+    use crate::linux::clock;
+
+    #[test]
+    fn a_child_may_hold_the_keepers_descriptors_until_it_reports() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (pid, reporter) = (Pid::this(), report::Reporter(theirs));
+        let mut main = MainProcess::Child { pid, report: Some(ours) };
+        assert!(main.may_hold_keeper_fds());
+        reporter.detached();
+        assert!(!main.may_hold_keeper_fds());
+        reporter.about_to_exec();
+        drop(reporter);
+        assert_eq!([main.on_ready(at(0)), main.on_ready(at(0))], [Some(Input::Started), None]);
+    }
+
+    #[test]
+    fn an_orphan_is_adopted_unless_a_younger_process_has_its_pid() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let id = |born_by| Some(MainId { pid: child.id() as i32, born_by });
+        let stranger = MainProcess::adopt(id(Span::ZERO), true, at(0));
+        let mut main = MainProcess::adopt(id(clock::since_boot()), true, at(0));
+        main.signal(&[Signal::KILL]).unwrap();
+        assert!(!child.wait().unwrap().success());
+        assert_eq!((stranger.pid(), stranger.conclusion(at(1), false)), (None, None));
+        assert_eq!(stranger.conclusion(at(0) + REAPER_TIMEOUT, false), Some(None));
+        main.on_ready(at(0));
+        assert!(main.is_orphan() && main.conclusion(at(0) + REAPER_TIMEOUT, true).is_some());
     }
 }

@@ -13,8 +13,8 @@ use crate::keeper::protocol::{Call, Message};
 use crate::store::spool;
 
 const MAX_PEERS: usize = 256;
-/// A peer with this much of entries waiting gets only the last of those that follow; the spool has
-/// the others.
+/// A peer that is this far behind gets only the newest of the entries that follow. It can read the
+/// others from the spool.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 const MAX_CALL_BYTES: usize = 1 << 20;
 
@@ -26,7 +26,7 @@ impl PeerId {
     pub const FIRST: Self = Self(0);
 }
 
-pub enum News {
+pub enum PeerEvent {
     Call(PeerId, Call),
     Left(PeerId),
 }
@@ -71,7 +71,7 @@ impl Peer {
     }
 
     /// Gives `false` once the peer has gone.
-    fn receive(&mut self, news: &mut Vec<News>) -> bool {
+    fn receive(&mut self, events: &mut Vec<PeerEvent>) -> bool {
         let mut buffer = [0; 2048];
         match self.stream.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return true,
@@ -81,7 +81,7 @@ impl Peer {
         while let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
             let line: Vec<u8> = self.unread.drain(..=end).collect();
             match serde_json::from_slice(&line) {
-                Ok(call) => news.push(News::Call(self.id, call)),
+                Ok(call) => events.push(PeerEvent::Call(self.id, call)),
                 Err(error) => self.refuse(&line, &error),
             }
         }
@@ -145,8 +145,8 @@ impl Peers {
         )
     }
 
-    pub fn serve(&mut self, ready: &[bool], greeting: impl FnOnce() -> Vec<u8>) -> Vec<News> {
-        let (mut news, mut ready) = (Vec::new(), ready.iter().copied());
+    pub fn serve(&mut self, ready: &[bool], greeting: impl FnOnce() -> Vec<u8>) -> Vec<PeerEvent> {
+        let (mut events, mut ready) = (Vec::new(), ready.iter().copied());
         self.peers.retain_mut(|peer| {
             if ready.next() != Some(true) {
                 return true;
@@ -154,8 +154,8 @@ impl Peers {
             if !peer.unsent.is_empty() {
                 peer.send(&[]);
             }
-            let stays = peer.receive(&mut news);
-            news.extend((!stays).then_some(News::Left(peer.id)));
+            let stays = peer.receive(&mut events);
+            events.extend((!stays).then_some(PeerEvent::Left(peer.id)));
             stays
         });
         if ready.next() == Some(true)
@@ -163,10 +163,10 @@ impl Peers {
         {
             self.send_line(id, &greeting());
         }
-        news
+        events
     }
 
-    /// A connection that is refused or fails is closed, which its maker reports.
+    /// A connection that is refused or fails is closed, and the client reports that.
     fn accept(&mut self) -> Option<PeerId> {
         let (stream, _) = self.listener.as_ref()?.accept().ok()?;
         let uid = getsockopt(&stream, sockopt::PeerCredentials).ok()?.uid();
@@ -202,5 +202,54 @@ impl Peers {
             .iter_mut()
             .filter(|peer| !peer.unsent.is_empty())
             .for_each(|peer| peer.send(&[]));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn connected() -> (Peers, UnixStream) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        theirs.set_nonblocking(true).unwrap();
+        (Peers::new(Some(ours)).unwrap(), theirs)
+    }
+
+    fn read_available(mut stream: &UnixStream) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        assert_eq!(stream.read_to_end(&mut bytes).unwrap_err().kind(), ErrorKind::WouldBlock);
+        bytes
+    }
+
+    #[test]
+    fn a_call_may_come_in_pieces_and_an_unknown_one_is_refused() {
+        let (mut peers, mut client) = connected();
+        client.write_all(b"{\"id\":7,\"request\":\"dance\"}\n{\"id\":8,").unwrap();
+        assert!(peers.serve(&[true], Vec::new).is_empty());
+        let reply = serde_json::from_slice(&read_available(&client)).unwrap();
+        assert!(matches!(reply, Message::Reply { id: 7, error: Some(_) }));
+        client.write_all(b"\"request\":\"watch\"}\n").unwrap();
+        let events = peers.serve(&[true], Vec::new);
+        assert!(matches!(events[..], [PeerEvent::Call(PeerId::FIRST, Call { id: Some(8), .. })]));
+        client.shutdown(std::net::Shutdown::Both).unwrap();
+        assert!(matches!(peers.serve(&[true], Vec::new)[..], [PeerEvent::Left(PeerId::FIRST)]));
+    }
+
+    #[test]
+    fn a_peer_that_reads_nothing_costs_bounded_memory_and_gets_the_last_entry() {
+        let (mut peers, client) = connected();
+        for _ in 0..100 {
+            peers.queue_entry(&vec![b'x'; MAX_UNSENT_BYTES / 10]);
+            peers.flush();
+        }
+        peers.queue_entry(b"last");
+        let mut received = Vec::new();
+        while let chunk @ [_, ..] = &read_available(&client)[..] {
+            received.extend(chunk);
+            peers.flush();
+        }
+        assert!(received.ends_with(b"last") && received.len() < 3 * MAX_UNSENT_BYTES);
     }
 }

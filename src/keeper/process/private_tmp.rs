@@ -41,6 +41,7 @@ pub fn create(path: &Path, owner: Option<&Identity>) -> Result<PrivateTmp> {
     hand_over().context(what).or_else(|error| dirs::remove_if_unused(path).and(Err(error)))
 }
 
+/// Takes as long as the tree is large, so a task calls this.
 pub fn remove(tmp: &PrivateTmp) -> Result<()> {
     let path = tmp.path.path();
     let what = || format!("cannot remove all of {}", plain(&tmp.path));
@@ -54,19 +55,26 @@ pub fn remove(tmp: &PrivateTmp) -> Result<()> {
     if fstat(&top).context(what)?.st_ino != tmp.inode {
         fail!("{}: the job put another directory in its place", what());
     }
-    let mut sweep = Sweep { top: top.as_fd(), lifted: 0, failure: Ok(()) };
+    let mut removal = Removal { top: top.as_fd(), moved_up: 0, failure: Ok(()) };
     loop {
-        let before = sweep.lifted;
-        sweep.empty(top.as_fd(), 0);
-        if sweep.lifted == before {
+        let before = removal.moved_up;
+        removal.empty(top.as_fd(), 0);
+        if removal.moved_up == before {
             break;
         }
     }
-    sweep.failure.and(unlinkat(&base, name.as_c_str(), UnlinkatFlags::RemoveDir)).context(what)
+    let removed = unlinkat(&base, name.as_c_str(), UnlinkatFlags::RemoveDir);
+    removal.failure.and(unless_gone(removed)).context(what)
+}
+
+/// The task of a keeper that has just died may remove an entry before we do.
+fn unless_gone(result: nix::Result<()>) -> nix::Result<()> {
+    if result == Err(Errno::ENOENT) { Ok(()) } else { result }
 }
 
 fn enter(parent: BorrowedFd, name: &CStr) -> nix::Result<OwnedFd> {
-    // Root needs no permission. Anyone else can only change what is theirs.
+    // The job may have made a directory unreadable. That does not hinder root, so root never
+    // changes a mode here.
     if !geteuid().is_root() {
         match fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink) {
             Ok(()) | Err(Errno::EPERM | Errno::EOPNOTSUPP) => {}
@@ -77,23 +85,24 @@ fn enter(parent: BorrowedFd, name: &CStr) -> nix::Result<OwnedFd> {
     openat2(parent, name, OpenHow::new().flags(DIRECTORY).resolve(stay))
 }
 
-struct Sweep<'a> {
+struct Removal<'a> {
     top: BorrowedFd<'a>,
-    lifted: u64,
-    /// The first failure; the sweep goes on past it.
+    /// How many directories were too deep, and were moved to the top.
+    moved_up: u64,
+    /// The first failure; the removal goes on past it.
     failure: nix::Result<()>,
 }
 
-impl Sweep<'_> {
+impl Removal<'_> {
     fn empty(&mut self, dir: BorrowedFd, depth: usize) {
         let emptied = Dir::openat(dir, ".", DIRECTORY, Mode::empty()).and_then(|mut listing| {
             for entry in listing.iter() {
                 let removed = self.remove_entry(dir, entry?.file_name(), depth);
-                self.failure = self.failure.and(removed);
+                self.failure = self.failure.and(unless_gone(removed));
             }
             Ok(())
         });
-        self.failure = self.failure.and(emptied);
+        self.failure = self.failure.and(unless_gone(emptied));
     }
 
     fn remove_entry(&mut self, dir: BorrowedFd, name: &CStr, depth: usize) -> nix::Result<()> {
@@ -102,13 +111,12 @@ impl Sweep<'_> {
         }
         match unlinkat(dir, name, UnlinkatFlags::NoRemoveDir) {
             Err(Errno::EISDIR) => {}
-            Err(Errno::ENOENT) => return Ok(()),
             other => return other,
         }
         let inner = enter(dir, name)?;
         if depth >= MAX_DEPTH {
-            let lifted = format!("deep-{}", fstat(&inner)?.st_ino);
-            return renameat(dir, name, self.top, lifted.as_str()).map(|()| self.lifted += 1);
+            let new_name = format!("deep-{}", fstat(&inner)?.st_ino);
+            return renameat(dir, name, self.top, new_name.as_str()).map(|()| self.moved_up += 1);
         }
         self.empty(inner.as_fd(), depth + 1);
         unlinkat(dir, name, UnlinkatFlags::RemoveDir)

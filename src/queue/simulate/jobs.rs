@@ -14,15 +14,15 @@ pub struct Program {
     saves: Option<Span>,
     load: f64,
     uses: Size,
-    pub attempt: Option<Attempt>,
+    pub attempt: Option<SimulatedAttempt>,
 }
 
-pub struct Attempt {
+pub struct SimulatedAttempt {
     pub life: Lifecycle,
     rules: Rules,
-    /// When it is done saving.
+    /// When the program will have saved its work after a signal, and exits.
     saved_at: Option<Moment>,
-    /// The CPU time used up to some running time.
+    /// The CPU seconds used, and the running time, when the load last changed.
     cpu: (f64, Span),
 }
 
@@ -35,7 +35,8 @@ impl Program {
 
     pub fn start(&mut self, rules: Rules, now: Moment) {
         let life = Lifecycle::new(now);
-        self.attempt = Some(Attempt { life, rules, saved_at: None, cpu: (0.0, Span::ZERO) });
+        self.attempt =
+            Some(SimulatedAttempt { life, rules, saved_at: None, cpu: (0.0, Span::ZERO) });
     }
 
     pub fn change(&mut self, habits: Habits, now: Moment) {
@@ -49,7 +50,7 @@ impl Program {
     pub fn readings(&self, now: Moment) -> Option<JobReadings> {
         let attempt = self.attempt.as_ref()?;
         Some(JobReadings {
-            load: Some(if attempt.life.suspended_by().is_empty() { self.load } else { 0.0 }),
+            load: Some(if attempt.life.is_suspended() { 0.0 } else { self.load }),
             memory: Some(self.uses),
             cpu_user_s: Some(attempt.cpu_used(self.load, now)),
             cpu_system_s: Some(0.0),
@@ -58,7 +59,7 @@ impl Program {
 
     fn exit_time(&self, now: Moment) -> Option<Moment> {
         let attempt = self.attempt.as_ref()?;
-        let runs = self.runs.filter(|_| attempt.life.suspended_by().is_empty());
+        let runs = self.runs.filter(|_| !attempt.life.is_suspended());
         let done = runs.map(|runs| now + (runs - attempt.life.running_time(now)));
         done.into_iter().chain(attempt.saved_at).min()
     }
@@ -69,7 +70,7 @@ impl Program {
         attempt.life.deadline(&attempt.rules).into_iter().chain(self.exit_time(now)).min()
     }
 
-    /// The input that its alarm stands for.
+    /// The input that is due at [`Self::alarm`].
     pub fn wake(&self, now: Moment) -> Input {
         match self.exit_time(now).is_some_and(|at| at <= now) {
             true => Input::MainExited(Some(Exit::Code(0))),
@@ -96,10 +97,14 @@ impl Program {
                         inputs.push_back(Input::Signaled);
                     }
                     Action::Kill => inputs.push_back(killed()),
-                    // The line for the end follows at once, and says the same.
+                    // The `finished` event follows at once, and says the same.
                     Action::Report(EventKind::MainExited, _) => {}
                     Action::Report(kind, reason) => events.push((kind, reason)),
-                    Action::Freeze | Action::Thaw | Action::ListLeftovers | Action::ListStuck => {}
+                    Action::Freeze
+                    | Action::Thaw
+                    | Action::ListLeftovers
+                    | Action::ListStuck
+                    | Action::StartTask(_) => {}
                 }
             }
         }
@@ -107,7 +112,7 @@ impl Program {
     }
 }
 
-impl Attempt {
+impl SimulatedAttempt {
     fn cpu_used(&self, load: f64, now: Moment) -> f64 {
         self.cpu.0 + load * (self.life.running_time(now) - self.cpu.1).seconds()
     }

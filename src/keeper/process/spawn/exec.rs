@@ -27,7 +27,7 @@ fn first_bytes(file: &CStr) -> Vec<u8> {
     read.map(|_| bytes).unwrap_or_default()
 }
 
-fn attempt(file: &CStr, arguments: &[CString], environment: &[CString]) -> Errno {
+fn try_exec(file: &CStr, arguments: &[CString], environment: &[CString]) -> Errno {
     let Err(errno) = execve(file, arguments, environment);
     if errno != Errno::ENOEXEC || first_bytes(file).contains(&0) {
         return errno;
@@ -57,11 +57,11 @@ pub fn exec(command: &[OsText], environment: &[OsText]) -> StartFailure {
         return StartFailure { step: StartStep::CannotRun, message };
     };
     if program.bytes().contains(&b'/') {
-        return explain(&arguments[0], attempt(&arguments[0], &arguments, &variables));
+        return explain(&arguments[0], try_exec(&arguments[0], &arguments, &variables));
     }
     let mut nearest = None;
     for file in candidates(program, environment) {
-        let errno = attempt(&file, &arguments, &variables);
+        let errno = try_exec(&file, &arguments, &variables);
         if nearest.is_none() && path_of(&file).is_file() {
             nearest = Some(explain(&file, errno));
         }
@@ -104,8 +104,8 @@ fn missing_interpreter(start: &[u8]) -> String {
         return "the loader that it was linked for is missing; was it built for another system?"
             .into();
     };
-    let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty());
-    let interpreter = plain(OsText::from(word.unwrap_or_default().to_vec()));
+    let name = line.split(|byte| b" \t".contains(byte)).find(|name| !name.is_empty());
+    let interpreter = plain(OsText::from(name.unwrap_or_default().to_vec()));
     match line.ends_with(b"\r") {
         true => format!(
             "its interpreter '{interpreter}' does not exist, as the script was saved with Windows \

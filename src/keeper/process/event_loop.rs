@@ -1,0 +1,231 @@
+//! The keeper's loop: it waits for the kernel, the clock and its peers, and hands each event to
+//! the part that it is for.
+
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+use super::ending::Ending;
+use super::own_signals::OwnSignals;
+use super::parent_run::is_of_run;
+use super::peers::{PeerEvent, PeerId, Peers};
+use super::streams::release_streams_and_directory;
+use super::supervisor::Supervisor;
+use super::waiters::{Condition, Waiters};
+use crate::error::{Context, Error, Result};
+use crate::job::{Cause, Moment, Span};
+use crate::keeper::protocol::{Call, Message, Request};
+use crate::lifecycle::{Input, Order, Refusal};
+use crate::linux::clock;
+use crate::store::spool::{Header, State};
+
+/// How often a last entry that did not fit on the disk is tried again.
+const RETRY_WRITE: Span = Span::from_secs(5);
+
+/// How a keeper's job ended.
+pub struct JobEnd {
+    pub header: Header,
+    pub state: State,
+    /// Whether whoever started the keeper was still connected.
+    pub is_attended: bool,
+}
+
+pub struct Keeper<'a> {
+    job: Supervisor<'a>,
+    peers: Peers,
+    signals: OwnSignals,
+    waiters: Waiters,
+    ending: Ending,
+    /// When to close the streams that came from `run`'s caller.
+    release_at: Option<Moment>,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(
+        job: Supervisor<'a>,
+        peers: Peers,
+        signals: OwnSignals,
+        ending: Ending,
+        release_at: Option<Moment>,
+    ) -> Self {
+        Self { job, peers, signals, waiters: Waiters::default(), ending, release_at }
+    }
+
+    pub fn run(mut self) -> Result<JobEnd> {
+        let mut events = Vec::new();
+        loop {
+            // The kernel's facts come first, so that a request meets the job's latest state.
+            self.advance();
+            if !events.is_empty() {
+                events.drain(..).for_each(|event| self.handle(event));
+                self.advance();
+            }
+            self.job.journal().publish(&mut self.peers);
+            self.answer_waiters();
+            if self.may_exit() {
+                let (header, state) = self.job.into_parts();
+                return Ok(JobEnd { header, state, is_attended: self.peers.has(PeerId::FIRST) });
+            }
+            if self.release_at.take_if(|at| clock::now() >= *at).is_some() {
+                self.job.journal().tolerate(release_streams_and_directory());
+            }
+            events = self.wait()?;
+        }
+    }
+
+    /// Does whatever the clock and the kernel's facts now call for.
+    fn advance(&mut self) {
+        self.job.observe();
+        if !self.ending.has_begun() && self.job.has_no_process() {
+            self.begin_ending();
+        }
+        if !self.ending.has_begun() {
+            return self.job.enforce(&mut self.peers);
+        }
+        if let Some(emptied_at) = self.ending.take_drained(clock::now()) {
+            if self.ending.dismiss_watcher() {
+                self.job.journal().lose_coverage();
+            }
+            self.job.clean_up(emptied_at);
+        }
+    }
+
+    fn begin_ending(&mut self) {
+        let emptied_at = clock::now();
+        // First, so that the watcher works on its answer while the cgroup is removed.
+        if let Some(watcher) = self.ending.watcher() {
+            self.job.journal().store();
+            self.job.journal().forward(&mut self.peers);
+            self.peers.send(watcher, &Message::Drain);
+        }
+        if self.job.remove_cgroup() {
+            self.ending.begin(emptied_at, clock::now());
+        }
+    }
+
+    /// With a full disk, an agent's keeper holds the only copy of the job's end until an agent has
+    /// stored it.
+    fn may_exit(&mut self) -> bool {
+        let is_safe = self.ending.is_stored()
+            || is_of_run(self.job.header())
+            || !self.job.journal().is_failing();
+        is_safe && self.job.is_finished()
+    }
+
+    fn vacate(&mut self, cause: Cause, reason: String) {
+        if !self.ending.has_begun() {
+            self.job.vacate(cause, reason);
+        }
+    }
+
+    fn handle(&mut self, event: PeerEvent) {
+        match event {
+            PeerEvent::Call(peer, Call { id, request }) => {
+                let condition = self.serve(peer, request);
+                self.waiters.add(peer, id, condition, clock::now());
+            }
+            PeerEvent::Left(peer) => {
+                if self.ending.watcher() == Some(peer) && self.ending.dismiss_watcher() {
+                    self.job.journal().lose_coverage();
+                }
+                if peer == PeerId::FIRST && is_of_run(self.job.header()) {
+                    self.vacate(Cause::Caller, "`jobpen run` was killed".into());
+                }
+            }
+        }
+    }
+
+    /// Begins to carry out a request, and says when to answer it.
+    fn serve(&mut self, peer: PeerId, request: Request) -> Result<Condition> {
+        match request {
+            Request::Order(Order::Suspend { .. }) | Request::Signal { .. } | Request::Reclaim
+                if self.ending.has_begun() =>
+            {
+                return Err(Error::new(Refusal::Finished));
+            }
+            // The job is over, and an order must not change how it ended.
+            Request::Order(_) if self.ending.has_begun() => {}
+            Request::Order(order) => {
+                let condition = Condition::after(&order);
+                self.job.step(Input::Order(order), clock::now()).map_err(Error::new)?;
+                return Ok(condition);
+            }
+            Request::Signal { signal, main_only, reason } => {
+                self.job.queue_signal(signal, main_only, reason);
+                return Ok(Condition::SignalsSent);
+            }
+            Request::Reclaim => return self.job.reclaim().map(|()| Condition::Reclaimed),
+            Request::Note { .. } if self.job.is_finished() => {}
+            Request::Note { event, reason } => self.job.journal().report(event, &reason),
+            Request::Watch => self.ending.set_watcher(peer),
+            Request::Findings { findings, coverage, last } => {
+                self.job.journal().add_findings(findings, coverage);
+                if last {
+                    self.ending.dismiss_watcher();
+                }
+            }
+            Request::MainExited(exit) => self.job.main_was_reaped(exit),
+            Request::Stored if self.job.is_finished() => self.ending.note_stored(),
+            Request::Stored => {}
+        }
+        Ok(Condition::Met)
+    }
+
+    /// Call this after publishing, so that a peer has the new state before its reply.
+    fn answer_waiters(&mut self) {
+        let progress = self.job.progress(self.ending.has_begun());
+        for answer in self.waiters.take_answers(progress, clock::now()) {
+            if let (Err(error), true) = (&answer.result, answer.is_overdue) {
+                self.job.journal().warn(error);
+                self.job.journal().publish(&mut self.peers);
+            }
+            if let Some(id) = answer.id {
+                let error = answer.result.err().map(|error| error.to_string());
+                self.peers.send(answer.peer, &Message::Reply { id, error });
+            }
+        }
+    }
+
+    fn next_deadline(&self, now: Moment) -> Option<Moment> {
+        let job = match (self.job.is_finished(), self.ending.has_begun()) {
+            (true, _) => Some(now + RETRY_WRITE),
+            (false, true) => self.ending.deadline(),
+            (false, false) => self.job.deadline(now, !self.waiters.is_empty()),
+        };
+        let others = [self.job.task_deadline(), self.waiters.deadline(), self.release_at];
+        others.into_iter().flatten().chain(job).min()
+    }
+
+    /// Sleeps until something happens, and gives what peers did meanwhile.
+    fn wait(&mut self) -> Result<Vec<PeerEvent>> {
+        let now = clock::now();
+        let timeout = self.next_deadline(now).map(|deadline| (deadline - now).duration().into());
+        let mut fds = vec![PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)];
+        fds.extend(self.job.main_poll_fd());
+        let has_main = fds.len() == 2;
+        fds.extend(self.job.other_poll_fds());
+        let first_peer = fds.len();
+        fds.extend(self.peers.poll_fds());
+        match ppoll(&mut fds, timeout, None) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno).context(|| "the keeper cannot wait"),
+        }
+        let ready: Vec<bool> = fds.iter().map(|fd| fd.any().unwrap_or(true)).collect();
+        if has_main && ready[1] {
+            self.job.check_main();
+        }
+        if ready[0] {
+            let stop = self.signals.read()?;
+            self.job.reap();
+            if let Some((cause, reason)) = stop {
+                self.advance();
+                self.vacate(cause, reason);
+            }
+        }
+        // A peer that connects now must get no entry that is older than its greeting.
+        let journal = self.job.journal();
+        journal.forward(&mut self.peers);
+        Ok(self.peers.serve(&ready[first_peer..], || journal.greeting()))
+    }
+}

@@ -1,0 +1,369 @@
+//! Drives the life cycle of a real job: tells it what the kernel shows, and carries out its actions.
+
+use nix::poll::PollFd;
+
+use super::job_cgroup::JobCgroup;
+use super::journal::Journal;
+use super::limits::{CpuTimeLimit, MemoryEvent, MemoryLimit};
+use super::main_process::MainProcess;
+use super::parent_run::{ParentRun, is_of_run};
+use super::peers::Peers;
+use super::signaller::Signaller;
+use super::spawn::Spawned;
+use super::tasks::{self, Reclaim, Tasks};
+use super::waiters::Progress;
+use crate::error::{Result, fail};
+use crate::job::{
+    Cause, EventKind, Exit, Moment, Phase, Signal, StartFailure, StartStep, Suspender,
+};
+use crate::keeper::launch::Resumption;
+use crate::lifecycle::{Action, Input, Lifecycle, Order, Refusal, TaskEnd, TaskKind};
+use crate::linux::sys::process;
+use crate::linux::{clock, dirs, procs};
+use crate::store::spool::{Header, MainId, Spool, State};
+
+pub struct Supervisor<'a> {
+    header: Header,
+    spool: &'a Spool,
+    journal: Journal<'a>,
+    cgroup: JobCgroup,
+    main: MainProcess,
+    signaller: Signaller,
+    cpu_time: CpuTimeLimit,
+    memory: MemoryLimit,
+    tasks: Tasks,
+    reclaim: Reclaim,
+    run: ParentRun,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        header: Header,
+        spool: &'a Spool,
+        journal: Journal<'a>,
+        cgroup: JobCgroup,
+        run: ParentRun,
+    ) -> Self {
+        Self {
+            cpu_time: CpuTimeLimit::new(header.job.spec.cpu_time),
+            memory: MemoryLimit::new(&header.job.spec),
+            main: MainProcess::Gone,
+            signaller: Signaller::new(header.job.spec.signal_to),
+            tasks: Tasks::default(),
+            reclaim: Reclaim::default(),
+            header,
+            spool,
+            journal,
+            cgroup,
+            run,
+        }
+    }
+
+    pub fn note_spawn(&mut self, spawned: Result<Spawned>) {
+        match spawned {
+            Ok(Spawned { pid, report }) => {
+                self.journal.note_main(MainId { pid: pid.as_raw(), born_by: clock::since_boot() });
+                self.main = MainProcess::Child { pid, report: Some(report) };
+            }
+            Err(error) => {
+                let (step, message) = (StartStep::Setup, error.to_string());
+                self.feed(Input::StartFailed(StartFailure { step, message }));
+                self.main_exited(None);
+            }
+        }
+    }
+
+    /// Carries on where a keeper that died left off.
+    pub fn restore(&mut self, main: Option<MainId>, resumption: &Resumption) {
+        self.journal.tolerate(self.cgroup.refresh());
+        if self.life().main_is_alive() {
+            self.main = MainProcess::adopt(main, resumption.has_reaper, clock::now());
+            // A child that failed to start told the keeper that died, so we cannot know of it.
+            if main.is_some() || self.cgroup.is_populated() {
+                self.feed(Input::Started);
+            }
+            if let Some(exit) = resumption.main_exit {
+                self.main_exited(Some(exit));
+            }
+        }
+        match (self.life().phase(), self.life().unsent_signal(&self.header.job.rules)) {
+            (Phase::Killing, _) => {
+                self.signaller.kill(&mut self.cgroup, &self.main, &mut self.journal)
+            }
+            (_, Some(signal)) => self.signaller.queue_ladder_step(signal, self.journal.life()),
+            (_, None) => self.update_freezer(),
+        }
+        if resumption.must_vacate && (self.cgroup.is_populated() || self.main.pid().is_some()) {
+            self.vacate(Cause::KeeperDied, "the job's keeper died".into());
+        }
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub fn journal(&mut self) -> &mut Journal<'a> {
+        &mut self.journal
+    }
+
+    pub fn into_parts(self) -> (Header, State) {
+        (self.header, self.journal.into_state())
+    }
+
+    fn life(&self) -> &Lifecycle {
+        self.journal.life()
+    }
+
+    pub fn has_no_process(&self) -> bool {
+        !self.cgroup.is_populated() && !self.life().main_is_alive()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.life().phase() == Phase::Finished
+    }
+
+    pub fn progress(&self, is_over: bool) -> Progress {
+        Progress {
+            is_over,
+            is_stopping: self.life().is_stopping(),
+            is_suspended: self.life().is_suspended(),
+            is_frozen: self.cgroup.is_frozen(),
+            has_unsent_signals: self.signaller.has_unsent(),
+            is_reclaiming: self.tasks.is_running(TaskKind::ReclaimMemory),
+        }
+    }
+
+    /// When [`Self::enforce`] is next due. `has_waiters` says that a peer waits for the kernel.
+    pub fn deadline(&self, now: Moment, has_waiters: bool) -> Option<Moment> {
+        let awaits_change = has_waiters
+            || self.signaller.has_unsent()
+            || self.life().phase() == Phase::Killing
+            || !self.life().main_is_alive();
+        let deadlines = [
+            self.cgroup.next_recheck(now).filter(|_| awaits_change),
+            self.life().deadline(&self.header.job.rules),
+            self.signaller.deadline(),
+            self.cpu_time.deadline(),
+            self.main.deadline(now),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    pub fn task_deadline(&self) -> Option<Moment> {
+        self.tasks.deadline()
+    }
+
+    /// Call [`Self::check_main`] when this is ready.
+    pub fn main_poll_fd(&self) -> Option<PollFd<'_>> {
+        self.main.poll_fd()
+    }
+
+    /// These only have to wake the loop.
+    pub fn other_poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let report = self.main.report_poll_fd().filter(|_| self.signaller.is_freeze_postponed());
+        report.into_iter().chain(self.cgroup.poll_fds())
+    }
+
+    /// Tells the life cycle what the kernel shows, and of tasks that have run out of time.
+    pub fn observe(&mut self) {
+        self.journal.tolerate(self.cgroup.refresh());
+        self.check_memory();
+        if let Some(exit) = self.main.conclusion(clock::now(), self.cgroup.is_populated()) {
+            self.main_exited(exit);
+        }
+        while let Some((kind, end)) = self.tasks.take_overdue(clock::now()) {
+            self.task_ended(kind, end);
+        }
+    }
+
+    /// Applies the limits, deadlines and signals of a job that still has processes.
+    pub fn enforce(&mut self, peers: &mut Peers) {
+        if self.signaller.is_freeze_postponed() && !self.main.may_hold_keeper_fds() {
+            self.update_freezer();
+        }
+        let is_counting = self.life().stop().is_none() && !self.life().is_suspended();
+        let used = || self.cgroup.get().and_then(|cgroup| cgroup.cpu_time());
+        let reached = self.cpu_time.check(is_counting, used, clock::now());
+        if let Some(Some(limit)) = self.journal.tolerate(reached) {
+            self.vacate(Cause::CpuTime, format!("the CPU time limit of {limit} ran out"));
+        }
+        loop {
+            let is_due = |deadline| deadline <= clock::now();
+            if self.signaller.deliver(&mut self.cgroup, &self.main, &mut self.journal, peers) {
+                self.feed(Input::Signaled);
+            } else if self.life().deadline(&self.header.job.rules).is_some_and(is_due) {
+                self.feed(Input::Tick);
+            } else {
+                break;
+            }
+        }
+        if self.signaller.is_time_to_kill_again(clock::now()) {
+            self.journal.tolerate(self.cgroup.kill_again());
+        }
+    }
+
+    fn check_memory(&mut self) {
+        let event = self.memory.check(&self.cgroup, &self.header.oom_counts);
+        match self.journal.tolerate(event).flatten() {
+            _ if self.life().is_out_of_memory() => {}
+            Some(MemoryEvent::OutOfMemory(oom)) => self.feed(Input::OutOfMemory(oom)),
+            Some(MemoryEvent::CrossedHigh(high)) => {
+                let reason = format!("the job's memory crossed --memory-high {high}");
+                self.vacate(Cause::Memory, reason);
+                // A throttled job could not save its work within its grace.
+                self.journal.tolerate(self.cgroup.lift_memory_high());
+            }
+            None => {}
+        }
+    }
+
+    pub fn vacate(&mut self, cause: Cause, reason: String) {
+        self.feed(Input::Order(Order::Vacate { cause, reason }));
+    }
+
+    /// For every input but an order to suspend, which alone can be refused.
+    fn feed(&mut self, input: Input) {
+        let stepped = self.step(input, clock::now());
+        self.journal.tolerate(stepped);
+    }
+
+    pub fn step(&mut self, input: Input, now: Moment) -> Result<(), Refusal> {
+        let is_run_stopped = self.life().suspended_by().contains(&Suspender::Terminal);
+        let actions = self.journal.step(&self.header.job.rules, input, now)?;
+        if !self.life().is_suspended() {
+            self.journal.tolerate(self.tasks.cancel(TaskKind::ReclaimMemory));
+        }
+        let answers: Vec<Input> = actions.into_iter().filter_map(|it| self.perform(it)).collect();
+        // `run` stopped itself with its job, and must not stay so once the job is ending.
+        if is_run_stopped && self.life().is_stopping() {
+            self.journal.tolerate(self.run.wake());
+        }
+        answers.into_iter().try_for_each(|answer| self.step(answer, now))
+    }
+
+    /// Gives the input that answers the action, if that is known at once.
+    fn perform(&mut self, action: Action) -> Option<Input> {
+        match action {
+            Action::Freeze | Action::Thaw => self.update_freezer(),
+            Action::Signal(signal) => self.signaller.queue_ladder_step(signal, self.journal.life()),
+            Action::Kill => self.signaller.kill(&mut self.cgroup, &self.main, &mut self.journal),
+            Action::ListLeftovers => {
+                let pids = self.journal.tolerate(self.cgroup.processes()).unwrap_or_default();
+                return Some(Input::Leftovers(pids.into_iter().map(procs::named).collect()));
+            }
+            Action::ListStuck => {
+                let threads = self.journal.tolerate(self.cgroup.threads()).unwrap_or_default();
+                return Some(Input::Stuck(procs::stuck(
+                    threads.into_iter().chain(self.main.pid()),
+                )));
+            }
+            Action::StartTask(kind) => {
+                // A new keeper must find in the spool that the task is due.
+                self.journal.store();
+                return Some(self.start_task(kind).unwrap_or_else(|error| Input::TaskEnded {
+                    kind,
+                    end: TaskEnd::Failed(error.to_string()),
+                }));
+            }
+            Action::Report(kind, reason) => {
+                // Whoever hears that the job has finished must find nothing left of it. The agent
+                // removes the sockets of its own jobs, with their spools.
+                if kind == EventKind::Finished && is_of_run(&self.header) {
+                    self.journal.tolerate(dirs::remove_file(&self.spool.socket()));
+                }
+                self.journal.report_change(kind, &reason);
+            }
+        }
+        None
+    }
+
+    fn main_exited(&mut self, exit: Option<Exit>) {
+        self.main = MainProcess::Gone;
+        self.feed(Input::MainExited(exit));
+        self.cgroup.expect_change();
+    }
+
+    /// Another process reaped the main process, whose own keeper had died.
+    pub fn main_was_reaped(&mut self, exit: Exit) {
+        if self.main.is_orphan() {
+            self.main_exited(Some(exit));
+        }
+    }
+
+    pub fn check_main(&mut self) {
+        if let Some(input) = self.main.on_ready(clock::now()) {
+            self.feed(input);
+        }
+    }
+
+    pub fn reap(&mut self) {
+        while let Some((pid, exit)) = process::ended_child() {
+            if self.main.pid() == Some(pid) {
+                self.check_main();
+                self.main_exited(Some(exit));
+                // Stored before it is reaped: until then, its status would outlive this keeper.
+                self.journal.store();
+            }
+            process::reap(pid);
+            if let Some((kind, end)) = self.tasks.take_ended(pid, exit) {
+                self.task_ended(kind, end);
+            }
+        }
+    }
+
+    fn update_freezer(&mut self) {
+        self.signaller.update_freezer(&mut self.cgroup, &self.main, &mut self.journal);
+    }
+
+    pub fn queue_signal(&mut self, signal: Signal, main_only: bool, reason: String) {
+        self.signaller.queue_signal(signal, main_only, reason);
+    }
+
+    /// Takes the job's last usage, and removes its cgroup. Gives `false` if someone has just moved
+    /// a process in, which is then part of the job.
+    pub fn remove_cgroup(&mut self) -> bool {
+        self.cgroup.measure_last(self.journal.usage_mut());
+        if self.journal.tolerate(self.cgroup.remove()) == Some(false) {
+            self.journal.lose_coverage();
+            return false;
+        }
+        self.journal.tolerate(self.tasks.cancel(TaskKind::ReclaimMemory));
+        true
+    }
+
+    /// Has the life cycle run the clean-up tasks, if there are any, and then finish the job.
+    pub fn clean_up(&mut self, emptied_at: Moment) {
+        self.reap();
+        for kind in tasks::cleanup(&self.header) {
+            self.feed(Input::CleanupNeeded(kind));
+        }
+        let stepped = self.step(Input::Emptied, emptied_at);
+        self.journal.tolerate(stepped);
+    }
+
+    pub fn reclaim(&mut self) -> Result<()> {
+        if !self.life().is_suspended() {
+            fail!("only a suspended job's memory is reclaimed");
+        }
+        if !self.tasks.is_running(TaskKind::ReclaimMemory) {
+            self.reclaim.begin(&self.cgroup)?;
+            let started = self.start_task(TaskKind::ReclaimMemory)?;
+            self.feed(started);
+        }
+        Ok(())
+    }
+
+    fn start_task(&mut self, kind: TaskKind) -> Result<Input> {
+        let task = tasks::define(kind, &self.header, &self.cgroup)?;
+        let activity = task.activity.clone();
+        let pid = self.tasks.start(kind, task, clock::now())?.as_raw();
+        Ok(Input::TaskStarted { kind, pid, activity })
+    }
+
+    fn task_ended(&mut self, kind: TaskKind, end: TaskEnd) {
+        self.feed(Input::TaskEnded { kind, end });
+        if let Some((freed, before)) = self.reclaim.end(kind, &self.cgroup) {
+            self.journal.note_reclaimed(freed, before);
+        }
+    }
+}

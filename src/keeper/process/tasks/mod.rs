@@ -1,0 +1,12 @@
+//! Tasks: the keeper's slow work, each in a child process with a user and a deadline.
+//!
+//! `kinds` says what each kind of task does, and `running` starts, stops and collects any of them.
+//! A task's end goes to the life cycle, which reports it and decides what follows.
+
+mod kinds;
+mod reclaim;
+mod running;
+
+pub use kinds::{cleanup, define};
+pub use reclaim::Reclaim;
+pub use running::Tasks;

@@ -1,0 +1,139 @@
+//! The life cycle as its drivers and readers use it. Only [`Lifecycle::step`] changes it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{Action, Input, Refusal};
+use super::rules::Rules;
+use super::state::{LifecycleState, Stage};
+use super::transitions::Transition;
+use super::verdict::Verdict;
+use crate::job::{Cause, Moment, Outcome, Phase, Record, Signal, Span, Stop, Suspender};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Lifecycle(LifecycleState);
+
+impl Lifecycle {
+    /// A job whose first process is created at `now`.
+    pub fn new(now: Moment) -> Self {
+        Self(LifecycleState { began: now, reason: "starting".into(), ..Default::default() })
+    }
+
+    pub fn step(
+        &mut self,
+        rules: &Rules,
+        input: Input,
+        now: Moment,
+    ) -> Result<Vec<Action>, Refusal> {
+        Transition::new(&mut self.0, rules, now).apply(input)
+    }
+
+    /// When the next [`Input::Tick`] is due.
+    pub fn deadline(&self, rules: &Rules) -> Option<Moment> {
+        self.0.deadline(rules)
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.0.phase()
+    }
+
+    pub fn suspended_by(&self) -> &BTreeSet<Suspender> {
+        &self.0.suspended_by
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        !self.0.suspended_by.is_empty()
+    }
+
+    pub fn stop(&self) -> Option<&Stop> {
+        self.0.stop.as_ref()
+    }
+
+    /// Why the job is retiring or being stopped.
+    pub fn cause(&self) -> Option<Cause> {
+        match &self.0.stage {
+            Stage::Retiring(retirement) => Some(retirement.cause),
+            _ => self.stop().map(|stop| stop.cause),
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.0.started
+    }
+
+    /// Whether the job is being vacated or killed, or has no process left.
+    pub fn is_stopping(&self) -> bool {
+        self.0.is_stopping()
+    }
+
+    /// Whether the job has no process left. It is then finished, or being cleaned up.
+    pub fn is_emptied(&self) -> bool {
+        self.0.ended_at().is_some()
+    }
+
+    pub fn main_is_alive(&self) -> bool {
+        self.0.main_is_alive()
+    }
+
+    /// Whether the main process had ended before the first signal of a stop.
+    pub fn main_missed_the_stop(&self) -> bool {
+        !self.main_is_alive() && self.0.main_got.is_none()
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.0.out_of_memory.is_some()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.0.is_stuck()
+    }
+
+    /// Whether `pid` is that of a recent task, which is a child of a keeper but no part of the job.
+    pub fn is_task(&self, pid: i32) -> bool {
+        self.0.task_pids.contains(&pid)
+    }
+
+    /// The ladder's step that is due and not yet sent.
+    pub fn unsent_signal(&self, rules: &Rules) -> Option<Signal> {
+        self.0.unsent_signal(rules)
+    }
+
+    pub fn running_time(&self, now: Moment) -> Span {
+        self.0.running_time(now)
+    }
+
+    pub fn suspended_time(&self, now: Moment) -> Span {
+        self.0.suspended_time(now)
+    }
+
+    /// `None` until the job has finished.
+    pub fn outcome(&self) -> Option<Outcome> {
+        Verdict::of(&self.0).map(|verdict| verdict.outcome())
+    }
+
+    /// Writes what the life cycle knows into `record`, whose findings must be in place.
+    pub fn describe(&self, record: &mut Record, now: Moment) {
+        let (state, verdict) = (&self.0, Verdict::of(&self.0));
+        let exit = state.main.exit().filter(|_| state.started);
+        record.phase = state.phase();
+        record.reason.clone_from(&state.reason);
+        record.suspended_by = state.suspended_by.iter().copied().collect();
+        record.stuck = state.is_stuck();
+        record.stuck_processes = state.stuck.clone().unwrap_or_default();
+        record.outcome = self.outcome();
+        record.exit_code = exit.and_then(|exit| exit.code());
+        record.signal = exit.and_then(|exit| exit.signal());
+        record.stop.clone_from(&state.stop);
+        record.leftovers.clone_from(&state.leftovers);
+        record.leftovers_omitted = state.leftovers_omitted;
+        record.out_of_memory.clone_from(&state.out_of_memory);
+        record.start_failure.clone_from(&state.start_failure);
+        record.usage.wall_s = Some(state.wall_time(now));
+        record.usage.suspended_s = Some(state.suspended_time(now));
+        let crash = record.findings.crashes.first().filter(|_| record.fail_on_crash);
+        let fatal_crash = crash.and_then(|crash| crash.signal);
+        record.exit_status = verdict.map(|verdict| verdict.exit_status(fatal_crash));
+    }
+}

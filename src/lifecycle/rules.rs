@@ -1,0 +1,41 @@
+//! The settings of one attempt.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{JobSpec, Ladder, OnMainExit, Span};
+
+/// How long processes that outlive the main one have to end by themselves.
+pub const LINGER: Span = Span::from_millis(200);
+
+/// What is fixed for the whole of a job's life.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rules {
+    /// The main process's name, as events give it.
+    pub program: String,
+    pub ladder: Ladder,
+    /// `MachineMaxVacateTime`.
+    pub grace_cap: Option<Span>,
+    pub on_main_exit: OnMainExit,
+    pub time_limit: Option<Span>,
+    pub killing_timeout: Span,
+}
+
+impl Rules {
+    pub const DEFAULT_KILLING_TIMEOUT: Span = Span::from_secs(30);
+
+    pub fn new(spec: &JobSpec, ladder: Ladder) -> Self {
+        Self {
+            program: spec.program(),
+            ladder,
+            grace_cap: None,
+            on_main_exit: spec.on_main_exit,
+            time_limit: spec.time_limit,
+            killing_timeout: Self::DEFAULT_KILLING_TIMEOUT,
+        }
+    }
+
+    /// The longest that a job takes from its first signal to `cgroup.kill`.
+    pub fn grace(&self) -> Span {
+        self.ladder.total().min(self.grace_cap.unwrap_or(Span::MAX))
+    }
+}

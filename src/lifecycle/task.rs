@@ -1,0 +1,44 @@
+//! Tasks as the life cycle knows them. A task is slow work that a child of the keeper does.
+
+use serde::de::IntoDeserializer;
+use serde::de::value::{Error, StringDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::job::{Signal, Span};
+
+/// A job has at most one task of each kind at a time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskKind {
+    ReclaimMemory,
+    RemovePrivateTmp,
+}
+
+/// An `activity` says what the task was doing, for events: "removing /tmp/jobpen-7-3f9a".
+#[derive(Debug, Clone, PartialEq)]
+pub enum TaskEnd {
+    Succeeded,
+    /// With a sentence that says what could not be done, and why.
+    Failed(String),
+    /// The keeper killed it, as its work was no longer wanted.
+    Cancelled,
+    /// Someone else killed it, or it crashed.
+    Killed {
+        activity: String,
+        signal: Signal,
+    },
+    /// The keeper killed it when its time limit ran out.
+    TimedOut {
+        activity: String,
+        limit: Span,
+    },
+}
+
+/// Leaves out the kinds of later releases, which would make a whole spool entry unreadable.
+pub(super) fn known_kinds<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<TaskKind>, D::Error> {
+    let known = |name: String| {
+        let name: StringDeserializer<Error> = name.into_deserializer();
+        TaskKind::deserialize(name).ok()
+    };
+    Ok(Vec::deserialize(list)?.into_iter().filter_map(known).collect())
+}
