@@ -101,7 +101,7 @@ pub fn resume(resumption: &Resumption, handles: Handles) -> Result<JobEnd> {
     if state.is_finished() {
         return Ok(JobEnd { header, state, is_attended: first_peer.is_some() });
     }
-    writer.distrust_end();
+    writer.start_new_line();
     let is_this_boot = header.boot_id == clock::boot_id()?;
     let open = |cgroup: Option<&CgroupRef>| match cgroup {
         Some(cgroup) if is_this_boot => cgroup.open(),

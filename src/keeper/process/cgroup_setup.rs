@@ -86,7 +86,7 @@ fn create_in_scope(header: &mut Header) -> Result<Cgroup> {
         controllers.remove(&Controller::Cpuset);
     }
     if !controllers.is_empty() {
-        scope.hand_down(&controllers, true)?;
+        scope.enable_for_children(&controllers)?;
     }
     scope.create("job").context(what)
 }

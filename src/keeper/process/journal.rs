@@ -229,7 +229,7 @@ mod tests {
     /// Gives the entries that `use_journal` had written.
     fn entries(use_journal: impl FnOnce(&mut Journal)) -> Vec<Entry> {
         let dir = tempfile::tempdir().unwrap();
-        let mut writer = Spool::at(dir.path(), "r1").claim().unwrap().unwrap();
+        let mut writer = Spool::at(dir.path(), "r1").create().unwrap().unwrap();
         use_journal(&mut Journal::new(JobId::Run(1), State::default(), &mut writer));
         let text = std::fs::read_to_string(dir.path().join("r1.spool")).unwrap();
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::scenario::{Habits, Submit};
+use super::scenario::{Consumption, Submit};
 use crate::job::{EventKind, Exit, JobSpec, Moment, Signal, Size, Span};
 use crate::lifecycle::{Action, Input, Lifecycle, Rules};
 use crate::policy::JobReadings;
@@ -39,12 +39,12 @@ impl Program {
             Some(SimulatedAttempt { life, rules, saved_at: None, cpu: (0.0, Span::ZERO) });
     }
 
-    pub fn change(&mut self, habits: Habits, now: Moment) {
+    pub fn change(&mut self, consumption: Consumption, now: Moment) {
         if let Some(attempt) = &mut self.attempt {
             attempt.cpu = (attempt.cpu_used(self.load, now), attempt.life.running_time(now));
         }
-        self.load = habits.load.unwrap_or(self.load);
-        self.uses = habits.uses.unwrap_or(self.uses);
+        self.load = consumption.load.unwrap_or(self.load);
+        self.uses = consumption.uses.unwrap_or(self.uses);
     }
 
     pub fn readings(&self, now: Moment) -> Option<JobReadings> {
