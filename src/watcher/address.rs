@@ -11,7 +11,7 @@ use super::protocol::VERSION;
 use super::socket::{Access, Connection, Listener};
 use crate::error::Result;
 use crate::linux::dirs;
-use crate::store::spool::Runs;
+use crate::store::spool::RunSpools;
 
 /// The socket of the `run`s that may share a watcher. It is in the abstract namespace, so it
 /// vanishes with the last process that has it open.
@@ -20,7 +20,7 @@ pub struct SharedAddress(UnixAddr);
 impl SharedAddress {
     /// `run`s share a watcher only within one cgroup. Whatever freezes or kills the watcher there,
     /// such as a scheduler, does the same to all of them.
-    pub fn of(runs: &Runs) -> Option<Self> {
+    pub fn of(runs: &RunSpools) -> Option<Self> {
         let (mut cgroups, mut hasher) = ([0; 2048], DefaultHasher::new());
         let length = std::fs::File::open("/proc/self/cgroup").ok()?.read(&mut cgroups).ok()?;
         let dir = runs.dir().metadata().ok()?;

@@ -27,7 +27,7 @@ pub struct PollSet<'a> {
 
 /// The wait for a job's last exits. The kernel reports an exit only after it has woken the parent
 /// and emptied the cgroup, so a job can be over before all its exits are queued.
-struct Drain {
+struct JobDrain {
     /// Its exit is not waited for, as the keeper knows it.
     main_pid: Option<i32>,
     deadline: Moment,
@@ -37,7 +37,7 @@ struct Drain {
 pub struct WatcherServer<K> {
     tracker: Tracker<K>,
     pending: HashMap<K, PendingUpdate>,
-    drains: HashMap<K, Drain>,
+    drains: HashMap<K, JobDrain>,
     rest_until: Moment,
 }
 
@@ -84,7 +84,7 @@ impl<K: Copy + Eq + Hash> WatcherServer<K> {
     /// [`Self::read_events`] next, which usually ends the drain at once.
     pub fn begin_drain(&mut self, key: K, main_pid: Option<Pid>) {
         let (main_pid, deadline) = (main_pid.map(Pid::as_raw), clock::now() + DRAIN_TIMEOUT);
-        self.drains.entry(key).or_insert(Drain { main_pid, deadline });
+        self.drains.entry(key).or_insert(JobDrain { main_pid, deadline });
     }
 
     /// The keeper that waited has died.

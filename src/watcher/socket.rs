@@ -66,7 +66,7 @@ impl AsFd for Listener {
     }
 }
 
-pub enum Received<T> {
+pub enum Incoming<T> {
     Nothing,
     Message(T),
     /// Or broken, or the peer sent something that is no message.
@@ -124,20 +124,20 @@ impl Connection {
         socket::shutdown(self.0.as_raw_fd(), how).ok();
     }
 
-    pub fn receive<T: DeserializeOwned>(&self) -> Received<T> {
+    pub fn receive<T: DeserializeOwned>(&self) -> Incoming<T> {
         let (fd, flags) = (self.0.as_raw_fd(), MsgFlags::MSG_DONTWAIT);
         let size = socket::recv(fd, &mut [], flags | MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC);
         let mut bytes = match size {
-            Err(Errno::EAGAIN | Errno::EINTR) => return Received::Nothing,
-            Ok(0) | Err(_) => return Received::Closed,
+            Err(Errno::EAGAIN | Errno::EINTR) => return Incoming::Nothing,
+            Ok(0) | Err(_) => return Incoming::Closed,
             Ok(size) => vec![0; size],
         };
         let read = socket::recv(fd, &mut bytes, flags).ok();
         let message = read.and_then(|_| serde_json::from_slice(&bytes).ok());
-        message.map_or(Received::Closed, Received::Message)
+        message.map_or(Incoming::Closed, Incoming::Message)
     }
 
-    pub fn receive_within<T: DeserializeOwned>(&self, timeout: Span) -> Received<T> {
+    pub fn receive_within<T: DeserializeOwned>(&self, timeout: Span) -> Incoming<T> {
         wait_until_readable(self.as_fd(), timeout);
         self.receive()
     }

@@ -10,7 +10,7 @@ use nix::unistd::{Pid, Uid};
 
 use super::protocol::{Reply, Request};
 use super::server::{PollSet, WatcherServer};
-use super::socket::{Connection, Listener, Received};
+use super::socket::{Connection, Incoming, Listener};
 use crate::linux::{clock, procs};
 
 /// For the server's own sockets, and for reading `/proc`.
@@ -160,16 +160,16 @@ impl<'a> Transport<'a> {
     fn handle_request(&mut self, id: ClientId) -> bool {
         let Some(client) = self.clients.get_mut(&id) else { return false };
         match client.connection.receive() {
-            Received::Nothing => {}
-            Received::Message(Request::Track { run, keeper, running }) => {
+            Incoming::Nothing => {}
+            Incoming::Message(Request::Track { run, keeper, running }) => {
                 let running = running.map(|pids| pids.into_iter().map(Pid::from_raw).collect());
                 return self.track(id, Pid::from_raw(run), Pid::from_raw(keeper), running);
             }
-            Received::Message(Request::NextUpdate) => client.wants_update = true,
-            Received::Message(Request::Drain { main_pid }) => {
+            Incoming::Message(Request::NextUpdate) => client.wants_update = true,
+            Incoming::Message(Request::Drain { main_pid }) => {
                 self.server.begin_drain(id, main_pid.map(Pid::from_raw));
             }
-            Received::Closed => return false,
+            Incoming::Closed => return false,
         }
         true
     }

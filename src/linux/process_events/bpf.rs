@@ -9,9 +9,9 @@ pub enum Verdict {
 }
 
 /// A list of rules, of which the first that matches decides.
-pub struct Program(Vec<sock_filter>);
+pub struct BpfProgram(Vec<sock_filter>);
 
-impl Program {
+impl BpfProgram {
     pub fn new() -> Self {
         Self(Vec::new())
     }

@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 
-use super::bpf::{Program, Verdict};
+use super::bpf::{BpfProgram, Verdict};
 use super::clock::EventClock;
-use super::event::{Change, ProcessEvent, Thread};
+use super::event::{Change, ProcessEvent, ThreadIds};
 use super::filter::EventFilter;
 use super::name::ProcessName;
 use crate::error::{Context, Error, ErrorKind, Result, fail};
@@ -42,9 +42,9 @@ const EXIT: u32 = 0x8000_0000;
 /// Gives `None` for the kinds of event that we have no use for.
 pub fn parse_event(message: &[u8]) -> Option<ProcessEvent> {
     let number = |index| field(message, data(index)).map(i32::from_ne_bytes);
-    let first = Thread { tid: number(0)?, pid: number(1)? };
+    let first = ThreadIds { tid: number(0)?, pid: number(1)? };
     let (thread, change) = match u32::from_ne_bytes(field(message, WHAT)?) {
-        FORK => (Thread { tid: number(2)?, pid: number(3)? }, Change::Forked { parent: first }),
+        FORK => (ThreadIds { tid: number(2)?, pid: number(3)? }, Change::Forked { parent: first }),
         EXEC => (first, Change::Exec),
         COMM => (first, Change::Renamed(ProcessName::new(&field::<16>(message, data(2))?))),
         EXIT => (first, Change::Exited(number(2)?)),
@@ -92,16 +92,16 @@ impl Connector {
     /// Has the kernel drop the kinds of event that we have no use for, and all that `filter` names.
     pub fn set_filter(&self, filter: &EventFilter) -> nix::Result<()> {
         let parents = &filter.muted_parents;
-        let fork = Program::new().when(data(1), parents, Verdict::Drop).end(Verdict::Keep);
-        let exit = Program::new()
+        let fork = BpfProgram::new().when(data(1), parents, Verdict::Drop).end(Verdict::Keep);
+        let exit = BpfProgram::new()
             .when(data(1), parents, Verdict::Keep)
             .when(data(5), parents, Verdict::Drop)
             .end(Verdict::Keep);
         let exec = match &filter.execs_only_of {
-            Some(pids) => Program::new().when(data(1), pids, Verdict::Keep).end(Verdict::Drop),
-            None => Program::new().end(Verdict::Keep),
+            Some(pids) => BpfProgram::new().when(data(1), pids, Verdict::Keep).end(Verdict::Drop),
+            None => BpfProgram::new().end(Verdict::Keep),
         };
-        let program = Program::new()
+        let program = BpfProgram::new()
             .case(WHAT, FORK, &fork)
             .case(WHAT, EXIT, &exit)
             .case(WHAT, EXEC, &exec)

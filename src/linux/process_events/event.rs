@@ -3,12 +3,12 @@ use crate::job::Moment;
 
 /// A thread, and the process that it is part of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Thread {
+pub struct ThreadIds {
     pub tid: i32,
     pub pid: i32,
 }
 
-impl Thread {
+impl ThreadIds {
     pub fn is_main(self) -> bool {
         self.tid == self.pid
     }
@@ -18,7 +18,7 @@ impl Thread {
 pub enum Change {
     /// For a new thread, and under `CLONE_PARENT`, `parent` is the parent of the caller of `clone`.
     Forked {
-        parent: Thread,
+        parent: ThreadIds,
     },
     Exec,
     Renamed(ProcessName),
@@ -30,6 +30,6 @@ pub enum Change {
 pub struct ProcessEvent {
     /// On the [`EventClock`](super::EventClock).
     pub at: Moment,
-    pub thread: Thread,
+    pub thread: ThreadIds,
     pub change: Change,
 }

@@ -13,7 +13,7 @@ mod subscription;
 mod taskstats;
 
 pub use clock::EventClock;
-pub use event::{Change, ProcessEvent, Thread};
+pub use event::{Change, ProcessEvent, ThreadIds};
 pub use filter::EventFilter;
 pub use name::ProcessName;
 pub use subscription::{EventBatch, Subscription};

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 
-use super::bpf::{Program, Verdict};
+use super::bpf::{BpfProgram, Verdict};
 use super::name::ProcessName;
 use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{Moment, Span};
@@ -145,7 +145,7 @@ impl Taskstats {
     /// Has the kernel drop clean exits, and those of the children of `muted_parents`.
     pub fn set_filter(&self, muted_parents: &[i32]) -> nix::Result<()> {
         let stats = self.stats_offset.unwrap_or(STATS);
-        let program = Program::new()
+        let program = BpfProgram::new()
             .when(stats + EXIT_CODE, &[0], Verdict::Drop)
             .when(stats + PID, muted_parents, Verdict::Keep)
             .when(stats + PARENT, muted_parents, Verdict::Drop)

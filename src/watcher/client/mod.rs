@@ -14,11 +14,11 @@ use self::local::LocalServer;
 use self::remote::{NotTracked, RemoteServer};
 use super::address::SharedAddress;
 use super::server::PollSet;
-use super::socket::Received;
+use super::socket::Incoming;
 use super::update::{PendingUpdate, Update};
 use crate::job::Moment;
 use crate::keeper::protocol::Request;
-use crate::store::spool::{Runs, Spool, State};
+use crate::store::spool::{RunSpools, Spool, State};
 
 /// How often to try the shared address, whose server may be just starting or exiting.
 const CONNECT_TRIES: usize = 4;
@@ -67,7 +67,7 @@ pub struct WatcherClient {
 
 impl WatcherClient {
     /// Watches every descendant of `keeper`, which must have none yet.
-    pub fn open(runs: &Runs, keeper: Pid) -> Self {
+    pub fn open(runs: &RunSpools, keeper: Pid) -> Self {
         let address = SharedAddress::of(runs);
         let server = match RemoteServer::of_node(keeper) {
             Some(remote) => ServerHandle::Remote(remote),
@@ -126,9 +126,9 @@ impl WatcherClient {
         }
         if let ServerHandle::Remote(remote) = &self.server {
             match remote.receive(self.is_draining) {
-                Received::Nothing => {}
-                Received::Message(update) => self.pending.add(update),
-                Received::Closed => self.replace_server(keeper, spool, state),
+                Incoming::Nothing => {}
+                Incoming::Message(update) => self.pending.add(update),
+                Incoming::Closed => self.replace_server(keeper, spool, state),
             }
         }
         if let ServerHandle::Local(local) = &mut self.server

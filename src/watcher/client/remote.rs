@@ -10,7 +10,7 @@ use crate::linux::sys::process::PidFd;
 use crate::watcher::address::NodeAddress;
 use crate::watcher::protocol::{Reply, Request};
 use crate::watcher::server::PollSet;
-use crate::watcher::socket::{self, Connection, Received};
+use crate::watcher::socket::{self, Connection, Incoming};
 use crate::watcher::update::Update;
 
 /// How long to wait for the server's process, which someone may have stopped.
@@ -49,13 +49,13 @@ impl RemoteServer {
         self.connection.send(&Request::Track { run, keeper, running });
         let is_stopped = || self.connection.peer_pid().is_some_and(procs::is_stopped);
         let answer = match self.connection.receive_within(CHECK_STOPPED_AFTER) {
-            Received::Nothing if !is_stopped() => self.connection.receive_within(REPLY_TIMEOUT),
+            Incoming::Nothing if !is_stopped() => self.connection.receive_within(REPLY_TIMEOUT),
             answer => answer,
         };
         match answer {
-            Received::Message(Reply::Tracked) => Ok(()),
-            Received::Closed => Err(NotTracked::Closed),
-            Received::Nothing | Received::Message(_) => Err(NotTracked::NoAnswer),
+            Incoming::Message(Reply::Tracked) => Ok(()),
+            Incoming::Closed => Err(NotTracked::Closed),
+            Incoming::Nothing | Incoming::Message(_) => Err(NotTracked::NoAnswer),
         }
     }
 
@@ -65,19 +65,19 @@ impl RemoteServer {
 
     /// The server is never told that a drain was cancelled. So unless `is_draining`, its last update
     /// counts as an ordinary one.
-    pub fn receive(&self, is_draining: bool) -> Received<Update> {
+    pub fn receive(&self, is_draining: bool) -> Incoming<Update> {
         match self.connection.receive() {
-            Received::Message(Reply::Update(mut update)) => {
+            Incoming::Message(Reply::Update(mut update)) => {
                 update.is_last &= is_draining;
                 if !update.is_last {
                     self.connection.send(&Request::NextUpdate);
                 }
-                Received::Message(update)
+                Incoming::Message(update)
             }
-            Received::Nothing | Received::Message(Reply::Tracked | Reply::Closing { .. }) => {
-                Received::Nothing
+            Incoming::Nothing | Incoming::Message(Reply::Tracked | Reply::Closing { .. }) => {
+                Incoming::Nothing
             }
-            Received::Closed => Received::Closed,
+            Incoming::Closed => Incoming::Closed,
         }
     }
 
@@ -91,7 +91,7 @@ impl RemoteServer {
             return;
         }
         self.connection.stop_sending();
-        while let Received::Message(reply) = self.connection.receive_within(REPLY_TIMEOUT) {
+        while let Incoming::Message(reply) = self.connection.receive_within(REPLY_TIMEOUT) {
             if let Reply::Closing { pid } = reply
                 && let Ok(watcher) = PidFd::open(Pid::from_raw(pid))
             {

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::procs::ProcSnapshot;
 use crate::job::{Exit, Moment, Span};
-use crate::linux::process_events::{Change, ProcessEvent, ProcessName, Thread};
+use crate::linux::process_events::{Change, ProcessEvent, ProcessName, ThreadIds};
 
 /// No pid is used again this soon, so `/proc` can be trusted for this long after an exit.
 pub const PID_REUSE_DELAY: Span = Span::from_millis(10);
@@ -224,7 +224,7 @@ impl<K: Copy + Eq> ProcessTree<K> {
         Attribution::Ours
     }
 
-    fn fork(&mut self, parent: Thread, pid: i32, at: Moment) -> Attribution<K> {
+    fn fork(&mut self, parent: ThreadIds, pid: i32, at: Moment) -> Attribution<K> {
         let found_since = self.members.get(&pid).map(|member| member.since);
         if found_since
             .or(self.keepers.get(&pid).map(|kept| kept.1))
@@ -270,7 +270,7 @@ impl<K: Copy + Eq> ProcessTree<K> {
 
     fn exit(
         &mut self,
-        thread: Thread,
+        thread: ThreadIds,
         status: i32,
         name: Option<ProcessName>,
         at: Moment,
