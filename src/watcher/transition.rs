@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use nix::unistd::Pid;
 
 use super::server::WatcherServer;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job::{Moment, Span};
 use crate::keeper::protocol::Request;
 use crate::linux::clock;
@@ -19,9 +19,6 @@ pub struct Watcher<K>(WatcherServer<K>);
 impl<K: Copy + Eq + Hash> Watcher<K> {
     pub fn open() -> Result<Self> {
         WatcherServer::open().map(Self)
-    }
-    pub fn why_names_may_be_missing(&self) -> Option<&Error> {
-        self.0.why_names_may_be_missing()
     }
     pub fn track(&mut self, key: K, keeper: i32) {
         self.0.track(key, Pid::from_raw(keeper));
