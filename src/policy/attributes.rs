@@ -1,101 +1,39 @@
 //! The attributes that jobpen supplies, and what it takes to keep each one current.
 
-use std::ops::BitOr;
 use std::sync::LazyLock;
 
+use super::needs::Needs;
 use crate::htcondor::classad::{Expr, Kind, Name, NameMap};
+use crate::job::ResourceName;
 
-/// A set of things that change without an event, and so must be polled.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Needs(u8);
-
-impl Needs {
-    pub const NOTHING: Self = Self(0);
-    /// Only a fresh evaluation, as for the time of day.
-    pub const CLOCK: Self = Self(1);
-    /// `keyboard_idle` and `console_idle`.
-    pub const KEYBOARD: Self = Self(2);
-    /// `total_load`, `jobs_load` and each job's `load`.
-    pub const LOAD: Self = Self(4);
-    pub const PRESSURE: Self = Self(8);
-    pub const JOB_MEMORY: Self = Self(16);
-    pub const JOB_CPU: Self = Self(32);
-    pub const ALL: Self = Self(127);
-    /// The load, and since when each slot's has been high.
-    pub const CPU_BUSY: Self = Self(64 | Self::LOAD.0);
-
-    pub fn has(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    /// What `expr` itself reads, leaving out the names that `is_defined` elsewhere.
-    pub fn of(expr: &Expr, is_defined: impl Fn(&Name) -> bool) -> Self {
-        let mut needs = Self::NOTHING;
-        expr.walk(&mut |node| {
-            let more = match node.kind() {
-                Kind::Attribute(_, name) if !is_defined(name) => {
-                    let machine = MachineAttribute::named(name).map(MachineAttribute::needs);
-                    let job = JobAttribute::named(name).map(JobAttribute::needs);
-                    machine.or(job).unwrap_or_default()
-                }
-                Kind::Call(_, Some(function), _) => match function.name {
-                    "time" | "formatTime" | "random" => Self::CLOCK,
-                    "eval" => Self::ALL,
-                    _ => Self::NOTHING,
-                },
-                Kind::Ad(_) => Self::ALL,
-                _ => Self::NOTHING,
-            };
-            needs = needs | more;
-        });
-        needs
-    }
-}
-
-impl BitOr for Needs {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
+/// Declares an ad's attributes: those that exist once for each resource, then the others, grouped
+/// by their [`Needs`].
 macro_rules! attributes {
-    ($set:ident { $($needs:ident: $($name:ident)+;)+ }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    ($set:ident [$($(#[$doc:meta])* $of_resource:ident,)+] { $($needs:ident: $($name:ident)+;)+ }) => {
+        #[derive(Debug, Clone, PartialEq, Eq)]
         pub enum $set {
+            $($(#[$doc])* $of_resource(ResourceName),)+
             $($($name,)+)+
         }
 
         impl $set {
-            pub const ALL: &[Self] = &[$($(Self::$name,)+)+];
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $($(Self::$name => stringify!($name),)+)+
-                }
-            }
-
-            pub fn named(name: &Name) -> Option<Self> {
-                static BY_NAME: LazyLock<NameMap<$set>> =
-                    LazyLock::new(|| $set::ALL.iter().map(|it| (it.name().into(), *it)).collect());
-                BY_NAME.get(name).copied()
-            }
-
-            fn needs(self) -> Needs {
-                match self {
-                    $($(Self::$name)|+ => Needs::$needs,)+
-                }
+            fn fixed() -> impl Iterator<Item = Supplied<Self>> {
+                [$($(Supplied::new(stringify!($name), Self::$name, Needs::$needs),)+)+].into_iter()
             }
         }
     };
 }
 
-// `SlotID`, `Cpus` and `Memory` change for a waiting job as others come and go.
-attributes!(MachineAttribute {
-    NOTHING: Machine OpSys Arch TotalCpus TotalMemory DetectedCpus DetectedMemory Draining
+// `SlotID` and what a slot has of a resource change for a waiting job as others come and go.
+attributes!(MachineAttribute [
+    /// Such as `TotalCpus`.
+    Total,
+    /// Such as `Cpus`.
+    InSlot,
+] {
+    NOTHING: Machine OpSys Arch DetectedCpus DetectedMemory Draining
         State Activity EnteredCurrentState EnteredCurrentActivity JobStart RemoteOwner CurrentRank;
-    CLOCK: SlotID Cpus Memory TotalJobRunTime TotalJobSuspendTime CurrentTime ClockMin ClockDay;
+    CLOCK: SlotID TotalJobRunTime TotalJobSuspendTime CurrentTime ClockMin ClockDay;
     KEYBOARD: KeyboardIdle ConsoleIdle;
     LOAD: LoadAvg CondorLoadAvg TotalLoadAvg TotalCondorLoadAvg;
     CPU_BUSY: CpuBusyValue CpuBusyTime CpuIsBusy;
@@ -103,15 +41,118 @@ attributes!(MachineAttribute {
     JOB_CPU: CpusUsage;
 });
 
-attributes!(JobAttribute {
-    NOTHING: Owner User ClusterId ProcId Cmd JobUniverse QDate RequestCpus RequestMemory
+attributes!(JobAttribute [
+    /// Such as `RequestCpus`.
+    Request,
+] {
+    NOTHING: Owner User ClusterId ProcId Cmd JobUniverse QDate
         NumJobStarts JobStatus JobState JobCurrentStartDate;
     JOB_MEMORY: MemoryUsage ResidentSetSize ImageSize;
     JOB_CPU: CpusUsage RemoteUserCpu RemoteSysCpu;
 });
 
-/// The name of every attribute that jobpen supplies.
-pub fn known_names<'a>() -> impl Iterator<Item = &'a str> {
-    let machine = MachineAttribute::ALL.iter().map(|attribute| attribute.name());
-    machine.chain(JobAttribute::ALL.iter().map(|attribute| attribute.name()))
+#[derive(Clone)]
+pub struct Supplied<T> {
+    pub name: Name,
+    pub attribute: T,
+    needs: Needs,
+}
+
+impl<T> Supplied<T> {
+    fn new(name: &str, attribute: T, needs: Needs) -> Self {
+        Self { name: name.into(), attribute, needs }
+    }
+}
+
+/// The attributes that jobpen supplies in one ad. They keep their order, so that hints are stable.
+pub struct AttributeTable<T> {
+    in_order: Vec<Supplied<T>>,
+    by_name: NameMap<Supplied<T>>,
+}
+
+impl<T: Clone> AttributeTable<T> {
+    fn new(attributes: impl Iterator<Item = Supplied<T>>) -> Self {
+        let in_order: Vec<_> = attributes.collect();
+        let by_name = in_order.iter().map(|it| (it.name.clone(), it.clone())).collect();
+        Self { in_order, by_name }
+    }
+
+    pub fn get(&self, name: &Name) -> Option<&Supplied<T>> {
+        self.by_name.get(name)
+    }
+
+    pub fn has(&self, name: &Name) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Supplied<T>> {
+        self.in_order.iter()
+    }
+}
+
+/// The attributes that jobpen supplies on a node with certain resources.
+pub struct SuppliedAttributes {
+    pub machine: AttributeTable<MachineAttribute>,
+    pub job: AttributeTable<JobAttribute>,
+}
+
+impl SuppliedAttributes {
+    pub fn new<'a>(resources: impl IntoIterator<Item = &'a ResourceName>) -> Self {
+        let (mut machine, mut job) = (Vec::new(), Vec::new());
+        for resource in resources {
+            let name = resource.as_str();
+            let (total, request) = (format!("Total{name}"), format!("Request{name}"));
+            machine.extend([
+                Supplied::new(&total, MachineAttribute::Total(resource.clone()), Needs::NOTHING),
+                Supplied::new(name, MachineAttribute::InSlot(resource.clone()), Needs::CLOCK),
+            ]);
+            job.push(Supplied::new(
+                &request,
+                JobAttribute::Request(resource.clone()),
+                Needs::NOTHING,
+            ));
+        }
+        Self {
+            machine: AttributeTable::new(machine.into_iter().chain(MachineAttribute::fixed())),
+            job: AttributeTable::new(job.into_iter().chain(JobAttribute::fixed())),
+        }
+    }
+
+    /// Those of every node, for use where no configuration is at hand.
+    pub fn built_in() -> &'static Self {
+        static BUILT_IN: LazyLock<SuppliedAttributes> =
+            LazyLock::new(|| SuppliedAttributes::new(ResourceName::built_in()));
+        &BUILT_IN
+    }
+
+    pub fn has(&self, name: &Name) -> bool {
+        self.machine.has(name) || self.job.has(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let machine = self.machine.iter().map(|it| it.name.as_str());
+        machine.chain(self.job.iter().map(|it| it.name.as_str()))
+    }
+
+    /// What `expr` itself reads, leaving out the names that `is_defined` elsewhere.
+    pub fn needs_of(&self, expr: &Expr, is_defined: impl Fn(&Name) -> bool) -> Needs {
+        let mut needs = Needs::NOTHING;
+        expr.walk(&mut |node| {
+            let more = match node.kind() {
+                Kind::Attribute(_, name) if !is_defined(name) => {
+                    let machine = self.machine.get(name).map(|it| it.needs);
+                    machine.or(self.job.get(name).map(|it| it.needs)).unwrap_or_default()
+                }
+                Kind::Call(_, Some(function), _) => match function.name {
+                    "time" | "formatTime" | "random" => Needs::CLOCK,
+                    "eval" => Needs::ALL,
+                    _ => Needs::NOTHING,
+                },
+                Kind::Ad(_) => Needs::ALL,
+                _ => Needs::NOTHING,
+            };
+            needs = needs | more;
+        });
+        needs
+    }
 }

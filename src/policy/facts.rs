@@ -1,4 +1,4 @@
-//! What a driver tells the scheduler.
+//! What the agent, or a simulation, tells the scheduler.
 
 use crate::job::{Cause, JobId, Moment, Phase, Size, Span, Suspender};
 use crate::lifecycle::Lifecycle;
@@ -38,7 +38,8 @@ pub struct Readings {
     pub keyboard_idle: Option<Span>,
     pub console_idle: Option<Span>,
     pub total_load: Option<f64>,
-    /// The part of `total_load` that is the jobs', with what lingers of finished ones.
+    /// The part of `total_load` that is the jobs', including finished jobs that the average
+    /// still remembers.
     pub jobs_load: Option<f64>,
     /// PSI's `some avg10`, in percent.
     pub cpu_pressure: Option<f64>,

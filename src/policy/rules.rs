@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::attributes::MachineAttribute;
-use super::job::parse_attribute;
-use super::settings::{KnobFault, KnobReader};
-use super::{Needs, Settings};
+use super::attributes::{MachineAttribute, SuppliedAttributes};
+use super::job_ad::parse_attribute;
+use super::needs::Needs;
+use super::settings::{KnobFault, KnobReader, Settings};
 use crate::htcondor::classad::{Expr, Found, Kind, Name, NameMap, Scope, Value};
 use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
 use crate::job::Invalid;
@@ -156,20 +156,30 @@ pub enum Binding {
 pub struct Rulebook {
     bindings: NameMap<Binding>,
     knobs: Vec<Option<Arc<Rule>>>,
+    supplied: SuppliedAttributes,
 }
 
 impl Rulebook {
     pub fn new(policy: &Policy, overrides: impl IntoIterator<Item = Arc<Rule>>) -> Self {
+        let supplied =
+            SuppliedAttributes::new(policy.settings.capacity.iter().map(|(name, _)| name));
         let mut bindings = NameMap::default();
         bindings.extend(
-            MachineAttribute::ALL.iter().map(|it| (it.name().into(), Binding::Supplied(*it))),
+            supplied
+                .machine
+                .iter()
+                .map(|it| (it.name.clone(), Binding::Supplied(it.attribute.clone()))),
         );
         bindings.extend(Knob::ALL.iter().map(|knob| (knob.name().into(), Binding::Default(*knob))));
         let rules = policy.rules.iter().cloned().chain(overrides);
         bindings.extend(rules.map(|rule| (rule.name.clone(), Binding::Rule(rule))));
-        let mut book = Self { bindings, knobs: Vec::new() };
+        let mut book = Self { bindings, knobs: Vec::new(), supplied };
         book.knobs = Knob::ALL.iter().map(|knob| book.rule(&knob.name().into()).cloned()).collect();
         book
+    }
+
+    pub fn supplied(&self) -> &SuppliedAttributes {
+        &self.supplied
     }
 
     pub fn binding(&self, name: &Name) -> Option<&Binding> {
@@ -211,7 +221,7 @@ impl Rulebook {
     }
 
     pub fn needs<'a>(&self, rules: impl IntoIterator<Item = &'a Rule>) -> Needs {
-        let of = |rule: &Rule| Needs::of(&rule.expr, |name| self.rule(name).is_some());
+        let of = |rule: &Rule| self.supplied.needs_of(&rule.expr, |name| self.rule(name).is_some());
         rules.into_iter().map(of).fold(Needs::NOTHING, |all, more| all | more)
     }
 

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 
 use crate::htcondor::classad::{Expr, Value};
 use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
-use crate::job::{Limits, Resources, Size, Span, StopSignal};
+use crate::job::{Amount, CPUS, Limits, MEMORY, Resources, Size, Span, StopSignal};
 use crate::lifecycle::Rules;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
-    /// `NUM_CPUS`, and `MEMORY` less `RESERVED_MEMORY`.
+    /// What the node has for jobs, of every resource that it knows.
     pub capacity: Resources,
     pub reserved_memory: Size,
     pub killing_timeout: Span,
@@ -60,14 +60,15 @@ impl Settings {
         let spare = Size(memory.0.saturating_sub(1 << 20));
         let reserved_memory = reader.size("RESERVED_MEMORY", Size(0)..=spare).unwrap_or_default();
         let cpus = reader.number("NUM_CPUS", 0.0..=1e6).unwrap_or(host.cpus.into());
+        let capacity = Resources::from_iter([
+            (&*CPUS, Amount::from_count(cpus)),
+            (&*MEMORY, Size(memory.0 - reserved_memory.0).into()),
+        ]);
         let long = Span::ZERO..=Span::MAX;
         let brief = Span::from_millis(10)..=Span::from_secs(86_400);
         let mut time = |knob, range, default| reader.time(knob, range).unwrap_or(default);
         Self {
-            capacity: Resources {
-                millicpus: (cpus * 1e3).round() as u64,
-                memory: Size(memory.0 - reserved_memory.0),
-            },
+            capacity,
             reserved_memory,
             killing_timeout: time("KILLING_TIMEOUT", &brief, Rules::DEFAULT_KILLING_TIMEOUT),
             polling_interval: time("POLLING_INTERVAL", &brief, Span::from_secs(1)),
@@ -97,7 +98,7 @@ impl Settings {
         let seconds = |span: Span| span.seconds().to_string();
         Some(match knob {
             "NUM_CPUS" => self.capacity.cpus().to_string(),
-            "MEMORY" => Size(self.capacity.memory.0 + self.reserved_memory.0).mib().to_string(),
+            "MEMORY" => Size(self.capacity.memory().0 + self.reserved_memory.0).mib().to_string(),
             "RESERVED_MEMORY" => self.reserved_memory.mib().to_string(),
             "KILLING_TIMEOUT" => seconds(self.killing_timeout),
             "POLLING_INTERVAL" => seconds(self.polling_interval),

@@ -1,323 +1,326 @@
 //! Which waiting jobs start, and why the others wait.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-use super::judge::Judge;
+use super::decision::Decision;
+use super::evaluator::StepCounter;
+use super::machine::Machine;
+use super::order::QueuePosition;
 use super::preemption::Candidates;
-use super::run::{Entry, Rank, Run};
-use super::{Decision, Scheduler, Turn, count};
-use crate::htcondor::classad::Side;
-use crate::job::{Invalid, JobId, Ladder, Resources, Span};
-use crate::lifecycle::Rules;
-use crate::policy::explain::brief;
-use crate::policy::rules::Knob;
-use crate::policy::view::{Slot, Timed};
-use crate::policy::{Job, Now};
+use super::reservations::Reservations;
+use super::running::RunningJobs;
+use super::running_job::RunningJob;
+use super::slot_match::{Obstacle, SlotMatch};
+use super::waiting::WaitingJobs;
+use crate::job::{Amount, CPUS, JobId};
+use crate::policy::Now;
 
-/// What keeps a job from starting, however much room there is.
-#[derive(Clone, Copy, PartialEq)]
-enum Bar {
-    TooLarge,
-    /// `START`, which did not look at the job.
-    StartForAll,
-    Start,
-    Requirements,
-    /// It was requeued, and `PREEMPT` would stop it again at once.
-    Preempt,
+/// The most jobs that a reason lists by id.
+const MAX_LISTED: usize = 8;
+
+/// A pass goes down the queue. It starts the jobs that fit, sets aside those that may not start,
+/// reserves resources for those that can preempt others, and stops at the first that can only wait.
+#[derive(Default)]
+pub struct Admission {
+    is_due: bool,
+    /// Whether the last pass ran out of steps before it was done.
+    was_interrupted: bool,
+    is_closed: bool,
+    /// Where the last pass stopped. What happens to jobs behind it cannot change its result.
+    stopped_at: Option<QueuePosition>,
+    /// From the last pass that was completed.
+    reservations: Reservations,
 }
 
-/// Counted for each job that is looked at, so that a turn ends even where nothing is evaluated.
-const STEPS_PER_JOB: u64 = 50;
-
-impl Scheduler {
-    /// Refuses jobs of one user that could never start, or that are too many.
-    pub fn check(&self, jobs: &[Job]) -> Result<(), Invalid> {
-        let settings = self.settings();
-        let too_many_pids = |job: &Job| {
-            let most = settings.job_pids;
-            let pids = job.spec.limits.pids.filter(|pids| *pids > most)?;
-            Some(format!("--pids {pids} is above this node's limit of {most} (JOBPEN_JOB_PIDS)"))
-        };
-        for (place, job) in (1..).zip(jobs) {
-            match (self.too_large(job).or_else(|| too_many_pids(job)), jobs.len()) {
-                (None, _) => {}
-                (Some(why), 1) => return Err(Invalid(why)),
-                (Some(why), count) => {
-                    return Err(Invalid(format!("job {place} of {count}: {why}")));
-                }
-            }
-        }
-        let Some(owner) = jobs.first().map(|job| &job.owner) else { return Ok(()) };
-        let (waiting, most) =
-            (self.pending_by_user.get(&owner.uid).unwrap_or(&0), settings.max_pending_per_user);
-        if waiting + jobs.len() > most {
-            return Err(Invalid(format!(
-                "{} has {waiting} jobs waiting, and {} more would pass the limit of {most} \
-                 (JOBPEN_MAX_PENDING_PER_USER); submit them when some have started",
-                crate::job::plain(&owner.name),
-                jobs.len()
-            )));
-        }
-        Ok(())
+impl Admission {
+    pub fn request_pass(&mut self) {
+        self.is_due = true;
     }
 
-    fn too_large(&self, job: &Job) -> Option<String> {
-        let (request, capacity) = (job.request(), self.settings().capacity);
-        let (asked, has, knob) = if request.millicpus > capacity.millicpus {
-            (
-                Resources { memory: <_>::default(), ..request }.to_string(),
-                capacity.cpus().to_string(),
-                "NUM_CPUS",
-            )
-        } else if request.memory > capacity.memory {
-            let has = format!("{} MiB", capacity.memory.mib());
-            (format!("{} MiB of memory", request.memory.mib()), has, "MEMORY less RESERVED_MEMORY")
+    /// A job has joined or left the queue there.
+    pub fn queue_changed_at(&mut self, position: QueuePosition) {
+        self.is_due |= self.stopped_at.is_none_or(|last| position <= last);
+    }
+
+    pub fn job_ended(&mut self, id: JobId) {
+        self.reservations.forget_victim(id);
+        self.is_due = true;
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.is_due
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.was_interrupted
+    }
+
+    /// A pass is due, but the steps have run out before it could begin.
+    pub fn postpone(&mut self) {
+        self.was_interrupted = true;
+    }
+
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub fn is_open(&self, machine: &Machine) -> bool {
+        !self.is_closed && !machine.is_draining()
+    }
+
+    pub fn reservations(&self) -> &Reservations {
+        &self.reservations
+    }
+
+    /// Makes a pass. If the machine's step count reaches `step_limit` first, another stays due.
+    pub fn pass(
+        &mut self,
+        machine: &mut Machine,
+        waiting: &mut WaitingJobs,
+        running: &mut RunningJobs,
+        step_limit: u64,
+        now: Now,
+    ) -> Vec<Decision> {
+        let is_open = self.is_open(machine);
+        let mut pass = AdmissionPass {
+            machine,
+            waiting,
+            running,
+            earlier: &self.reservations,
+            reservations: Reservations::default(),
+            candidates: None,
+            decisions: Vec::new(),
+            now,
+        };
+        let end = if is_open { pass.run(step_limit) } else { PassEnd::Done(None) };
+        let AdmissionPass { reservations, decisions, .. } = pass;
+        match end {
+            PassEnd::Interrupted => (self.stopped_at, self.was_interrupted) = (None, true),
+            PassEnd::Done(stopped_at) => {
+                let chosen = reservations.victims_not_in(&self.reservations);
+                let spared = self.reservations.victims_not_in(&reservations);
+                chosen.chain(spared).for_each(|id| running.request_review(id));
+                running.admission_finished();
+                (self.stopped_at, self.reservations) = (stopped_at, reservations);
+                (self.is_due, self.was_interrupted) = (false, false);
+            }
+        }
+        decisions
+    }
+
+    /// `None` if the job is not waiting.
+    pub fn why_waiting(
+        &self,
+        id: JobId,
+        machine: &Machine,
+        waiting: &WaitingJobs,
+        now: Now,
+    ) -> Option<String> {
+        let job = waiting.get(id)?;
+        let (slot, request) = (machine.free_slot(), &job.ad.request);
+        Some(if self.is_closed {
+            "the agent is shutting down".into()
+        } else if machine.is_draining() {
+            "the node is draining".into()
+        } else if let victims @ [_, ..] = self.reservations.victims_of(id) {
+            format!("waiting for {} to make room", list_jobs(victims))
+        } else if let Some(why) = SlotMatch::new(machine, job, slot, now).explain_obstacle() {
+            why
+        } else if !slot.resources.covers(request) {
+            let free = slot.resources.relevant_to(request);
+            format!("waiting for {request}; the node has {free} free")
+        } else if let Some(first) = waiting.next(None).filter(|first| first.job() != id) {
+            format!("waiting behind job {}, which needs the room first", first.job())
         } else {
-            return None;
-        };
-        Some(format!(
-            "the job can never fit: it asks for {asked}, and this node has {has} ({knob})"
-        ))
-    }
-
-    pub(super) fn admits(&self) -> bool {
-        !self.node.draining && !self.is_closed
-    }
-
-    /// Every job is ranked in the same empty slot, so that like jobs have like ranks.
-    fn rank_judge<'a>(&'a self, job: &'a Job, now: Now) -> Judge<'a> {
-        self.judge(Slot { number: 1, ..self.free_slot(self.settings().capacity) }, Some(job), now)
-    }
-
-    pub(super) fn rank(&self, job: &Job, now: Now) -> Rank {
-        Rank(self.rank_judge(job, now).number(Knob::Rank).unwrap_or(0.0))
-    }
-
-    pub(super) fn rank_again(&mut self, id: JobId, now: Now) {
-        self.ledger.spend(STEPS_PER_JOB);
-        let Some(rank) = self.jobs.get(&id).map(|entry| self.rank(&entry.job, now)) else { return };
-        let Some(entry) = self.jobs.get_mut(&id).filter(|entry| entry.rank != rank) else { return };
-        let old = std::mem::replace(&mut entry.rank, rank);
-        if self.occupancy.jobs.remove(&(old, id)) {
-            self.occupancy.jobs.insert((rank, id));
-        } else {
-            self.barred.remove(&(Reverse(old), id));
-            self.queue.remove(&(Reverse(old), id));
-            self.queue.insert((Reverse(rank), id));
-        }
-    }
-
-    pub(super) fn why_displaced(&self, entry: &Entry, by: JobId, now: Now) -> Option<String> {
-        let other = self.jobs.get(&by)?;
-        let because = self.rank_judge(&other.job, now).because(Knob::Rank);
-        let (high, low) = (other.rank.0, entry.rank.0);
-        Some(format!("RANK: job {by} ranks {high} ({because}) and this job {low}"))
-    }
-
-    fn bar(&self, entry: &Entry, slot: Slot, now: Now) -> Option<Bar> {
-        if !self.settings().capacity.holds(entry.job.request()) {
-            return Some(Bar::TooLarge);
-        }
-        let judge = self.judge(slot, Some(&entry.job), now);
-        if !judge.fires(Knob::Start) {
-            return Some(if judge.view.job_was_read() { Bar::Start } else { Bar::StartForAll });
-        }
-        let requirements = judge.job_attribute("Requirements");
-        if requirements.is_some_and(|expr| !judge.eval(Side::Target, expr).is_true()) {
-            return Some(Bar::Requirements);
-        }
-        (entry.job.attempt > 1 && self.once_started(entry, slot, now).preempts())
-            .then_some(Bar::Preempt)
-    }
-
-    fn once_started<'a>(&'a self, entry: &'a Entry, slot: Slot, now: Now) -> Judge<'a> {
-        let run = Run::new(slot.number, Span::ZERO, slot.cpu_busy, now.moment);
-        self.judge(run.slot(self.share(&entry.job), entry.rank, now.moment), Some(&entry.job), now)
-    }
-
-    fn refresh_idle_slot(&mut self, now: Now) {
-        let slot = self.free_slot(self.room());
-        let is_busy = self.is_cpu_busy(slot, now);
-        self.idle_cpu_busy.set(is_busy, now.moment);
-        let unclaimed = Slot { state: Timed { value: "Unclaimed", ..slot.state }, ..slot };
-        let state = match self.judge(unclaimed, None, now).value(Knob::IsOwner).is_true() {
-            _ if self.node.draining => "Drained",
-            true => "Owner",
-            false => "Unclaimed",
-        };
-        self.idle_state.set(state, now.moment);
-    }
-
-    /// Goes down the queue as far as there is room, or room can be made.
-    pub(super) fn admit(&mut self, until: u64, now: Now) {
-        self.refresh_idle_slot(now);
-        let mut claims = BTreeMap::new();
-        let mut candidates: Option<Candidates> = None;
-        let mut last: Option<Turn> = None;
-        self.blocker = None;
-        while self.admits() {
-            let after = last.map_or(std::ops::Bound::Unbounded, std::ops::Bound::Excluded);
-            let Some(&turn) = self.queue.range((after, std::ops::Bound::Unbounded)).next() else {
-                break;
-            };
-            let Some(entry) = self.jobs.get(&turn.1) else { break };
-            last = Some(turn);
-            let (id, request) = (turn.1, entry.job.request());
-            let starts = claims.is_empty() && self.room().holds(request);
-            let outranks = self.occupancy.jobs.first().is_some_and(|(low, _)| *low < entry.rank);
-            let offer = match starts || !outranks {
-                true => None,
-                false => {
-                    candidates.get_or_insert_with(|| self.candidates()).offer(request, entry.rank)
-                }
-            };
-            if !starts && offer.is_none() && self.room().millicpus == 0 && !outranks {
-                self.blocker = Some(turn);
-                break;
-            }
-            let mut slot = self.free_slot(offer.as_ref().map_or(self.room(), |offer| offer.room));
-            slot.number = offer.iter().flat_map(|it| it.lowest_slot()).fold(slot.number, u32::min);
-            let is_cleared = !starts && entry.cleared_in == Some(self.round);
-            match if is_cleared { None } else { self.bar(entry, slot, now) } {
-                Some(Bar::StartForAll) => {
-                    self.blocker = Some(turn);
-                    break;
-                }
-                Some(bar) => {
-                    self.set_aside(turn, bar, slot, now);
-                    candidates.iter_mut().zip(offer).for_each(|(all, offer)| all.decline(offer));
-                }
-                None if starts => {
-                    self.start(turn, slot, now);
-                    candidates = None;
-                }
-                None => {
-                    self.jobs.entry(id).and_modify(|entry| entry.cleared_in = Some(self.round));
-                    let Some((all, offer)) = candidates.as_mut().zip(offer) else {
-                        self.blocker = Some(turn);
-                        break;
-                    };
-                    claims.insert(id, all.accept(offer, request));
-                    continue;
-                }
-            }
-            // Only here, after a job has left the queue, so that each turn gets further.
-            self.ledger.spend(STEPS_PER_JOB);
-            if self.ledger.spent() >= until {
-                return;
-            }
-        }
-        self.must_admit = false;
-        self.displace(claims);
-    }
-
-    fn set_aside(&mut self, turn: Turn, bar: Bar, slot: Slot, now: Now) {
-        self.queue.remove(&turn);
-        self.barred.insert(turn);
-        let job = turn.1;
-        let Some(entry) = self.jobs.get(&job) else { return };
-        if bar == Bar::Preempt && !entry.flaps.reported {
-            let start = self.judge(slot, Some(&entry.job), now).reason(Knob::Start);
-            let preempt = self.once_started(entry, slot, now).reason(Knob::Preempt);
-            let reason = format!(
-                "it may start ({start}) but would be stopped at once ({preempt}), so it waits"
-            );
-            self.decisions.push(Decision::Flapping { job, reason });
-            self.jobs.entry(job).and_modify(|entry| entry.flaps.reported = true);
-        }
-    }
-
-    fn start(&mut self, turn: Turn, slot: Slot, now: Now) {
-        let id = turn.1;
-        let Some(entry) = self.jobs.get(&id) else { return };
-        let judge = self.judge(slot, Some(&entry.job), now);
-        let reason = match judge.is_set(Knob::Start) {
-            true => format!("slot {}; {}", slot.number, judge.reason(Knob::Start)),
-            false => format!("slot {} has room for {}", slot.number, entry.job.request()),
-        };
-        let rules = self.rules_for(&entry.job, &self.once_started(entry, slot, now));
-        let Some(entry) = self.jobs.get_mut(&id) else { return };
-        self.queue.remove(&turn);
-        count(&mut self.pending_by_user, entry.job.owner.uid, -1);
-        let number = self.occupancy.enter(id, entry.rank, entry.job.request(), slot.number);
-        self.node.last_slot = self.occupancy.last_slot();
-        entry.run = Some(Run::new(number, rules.grace(), slot.cpu_busy, now.moment).into());
-        self.decisions.push(Decision::Start { job: id, slot: number, rules, reason });
-    }
-
-    fn rules_for(&self, job: &Job, judge: &Judge) -> Rules {
-        let knob = Knob::MachineMaxVacateTime;
-        let set = judge.is_set(knob).then(|| judge.number(knob)).flatten();
-        let cap = set.or(knob.default().number()).map(Span::clamped);
-        let takes_cap = set.is_some() || job.spec.process.is_some();
-        let grace = cap.filter(|_| takes_cap).unwrap_or(Ladder::DEFAULT_GRACE);
-        Rules {
-            grace_cap: cap,
-            killing_timeout: self.settings().killing_timeout,
-            ..Rules::new(&job.spec, job.spec.ladder_or(self.settings().kill_signal, grace))
-        }
-    }
-
-    /// Why a job is still pending, or `None` if it is not.
-    pub fn why_waiting(&self, id: JobId, now: Now) -> Option<String> {
-        let entry = self.jobs.get(&id).filter(|entry| entry.run.is_none())?;
-        if self.is_closed {
-            return Some("the agent is shutting down".into());
-        }
-        if self.node.draining {
-            return Some("the node is draining".into());
-        }
-        if let Some(leaving) = self.claims.get(&id).filter(|leaving| !leaving.is_empty()) {
-            let named: Vec<String> = leaving.iter().take(8).map(ToString::to_string).collect();
-            let more = if leaving.len() > named.len() { ", ..." } else { "" };
-            let plural = if leaving.len() > 1 { "s" } else { "" };
-            return Some(format!(
-                "waiting for job{plural} {}{more} to make room",
-                named.join(", ")
-            ));
-        }
-        let (slot, request) = (self.free_slot(self.room()), entry.job.request());
-        let judge = self.judge(slot, Some(&entry.job), now);
-        Some(match self.bar(entry, slot, now) {
-            Some(Bar::TooLarge) => self.too_large(&entry.job)?,
-            Some(Bar::Start | Bar::StartForAll) => {
-                format!(
-                    "START is {}: {}",
-                    shown(&judge.value(Knob::Start)),
-                    judge.because(Knob::Start)
-                )
-            }
-            Some(Bar::Requirements) => {
-                let expr = judge.job_attribute("Requirements")?;
-                let evaluation = judge.view.context().run(Side::Target, expr);
-                let why = match evaluation.exceeded {
-                    Some(limit) => limit.to_string(),
-                    None => judge.explain(Side::Target, expr, &[]),
-                };
-                format!("Requirements is {}: {why}", shown(&evaluation.value))
-            }
-            Some(Bar::Preempt) => {
-                let why = self.once_started(entry, slot, now).reason(Knob::Preempt);
-                format!("it would be stopped again at once ({why})")
-            }
-            None if !self.room().holds(request) => {
-                let memory = if request.memory.0 > 0 { self.room().memory } else { request.memory };
-                format!(
-                    "waiting for {request}; the node has {} free",
-                    Resources { memory, ..self.room() }
-                )
-            }
-            None => match self.queue.first().filter(|first| first.1 != id) {
-                Some((_, first)) => {
-                    format!("waiting behind job {first}, which needs the room first")
-                }
-                None => "about to start".into(),
-            },
+            "about to start".into()
         })
     }
 }
 
-fn shown(value: &crate::htcondor::classad::Value) -> String {
-    crate::job::plain(brief(value)).to_string()
+/// Such as `jobs 1, 2`.
+fn list_jobs(ids: &[JobId]) -> String {
+    let listed: Vec<String> = ids.iter().take(MAX_LISTED).map(ToString::to_string).collect();
+    let more = if ids.len() > listed.len() { ", ..." } else { "" };
+    let plural = if ids.len() > 1 { "s" } else { "" };
+    format!("job{plural} {}{more}", listed.join(", "))
+}
+
+struct AdmissionPass<'a> {
+    machine: &'a mut Machine,
+    waiting: &'a mut WaitingJobs,
+    running: &'a mut RunningJobs,
+    earlier: &'a Reservations,
+    reservations: Reservations,
+    /// Listed when a job first needs them, and again after a start.
+    candidates: Option<Candidates>,
+    decisions: Vec<Decision>,
+    now: Now,
+}
+
+enum PassEnd {
+    /// With the position at which it stopped, unless it reached the end of the queue.
+    Done(Option<QueuePosition>),
+    Interrupted,
+}
+
+/// What a pass did with one job.
+enum Handled {
+    Started,
+    SetAside,
+    Reserved,
+    /// It waits, and so does every job behind it.
+    Blocks,
+}
+
+impl AdmissionPass<'_> {
+    fn run(&mut self, step_limit: u64) -> PassEnd {
+        let mut last = None;
+        while let Some(position) = self.waiting.next(last) {
+            last = Some(position);
+            match self.handle(position) {
+                None | Some(Handled::Blocks) => return PassEnd::Done(last),
+                Some(Handled::Reserved) => {}
+                // The next pass begins at the head of the queue again. It is sure to get further
+                // only if this one is interrupted after a job has left the line.
+                Some(Handled::Started | Handled::SetAside) => {
+                    self.machine.steps().add(StepCounter::PER_JOB);
+                    if self.machine.steps().total() >= step_limit {
+                        return PassEnd::Interrupted;
+                    }
+                }
+            }
+        }
+        PassEnd::Done(None)
+    }
+
+    /// `None` if no job is at `position`.
+    fn handle(&mut self, position: QueuePosition) -> Option<Handled> {
+        let (id, free_slot) = (position.job(), self.machine.free_slot());
+        let job = self.waiting.get(id)?;
+        let fits = self.reservations.is_empty() && free_slot.resources.covers(&job.ad.request);
+        let may_preempt = !fits && self.running.any_ranks_below(job.rank);
+        // Every job needs some CPU, so on a full node nothing has to be evaluated.
+        if !fits && !may_preempt && free_slot.resources.amount(&CPUS) == Amount::ZERO {
+            return Some(Handled::Blocks);
+        }
+        let victims = may_preempt.then(|| {
+            let list = || Candidates::new(self.running, self.machine.occupancy(), self.earlier);
+            self.candidates.get_or_insert_with(list).choose(&job.ad.request, job.rank)
+        });
+        let victims = victims.flatten();
+        let slot = victims.as_ref().map_or(free_slot, |victims| victims.slot(free_slot));
+        let in_slot = SlotMatch::new(self.machine, job, slot, self.now);
+        let obstacle =
+            if !fits && self.waiting.is_eligible(id) { None } else { in_slot.obstacle() };
+        Some(match obstacle {
+            Some(Obstacle::StartForAll) => Handled::Blocks,
+            Some(obstacle) => {
+                if obstacle == Obstacle::Preempt && !job.flapping.is_reported() {
+                    let reason = in_slot.explain_flapping();
+                    self.decisions.push(Decision::Flapping { job: id, reason });
+                    self.waiting.mark_flapping_reported(id);
+                }
+                if let Some((candidates, victims)) = self.candidates.as_mut().zip(victims) {
+                    candidates.put_back(victims);
+                }
+                self.waiting.set_aside(position);
+                Handled::SetAside
+            }
+            None if fits => {
+                let (number, reason, rules) =
+                    (slot.number, in_slot.explain_start(), in_slot.rules());
+                let (job, _) = self.waiting.remove(id)?;
+                let slot = self.machine.take_slot(number, &job.ad.request);
+                self.running.insert(RunningJob::start(job, slot, rules.grace(), self.now.moment));
+                self.decisions.push(Decision::Start { job: id, slot: slot.number, rules, reason });
+                self.candidates = None;
+                Handled::Started
+            }
+            None => {
+                let chosen = self.candidates.as_mut().zip(victims);
+                let confirmed = chosen.map(|(all, victims)| all.confirm(victims, &job.ad.request));
+                self.waiting.mark_eligible(id);
+                let Some(victims) = confirmed else { return Some(Handled::Blocks) };
+                self.reservations.reserve(id, victims);
+                Handled::Reserved
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{JobAd, Policy};
+    use crate::queue::fixtures::{
+        at, id, job, job_with_tapes, policy, policy_with_tapes, ranked, summaries,
+    };
+
+    struct Parts {
+        admission: Admission,
+        machine: Machine,
+        waiting: WaitingJobs,
+        running: RunningJobs,
+    }
+
+    impl Parts {
+        fn new(policy: Policy) -> Self {
+            let machine = Machine::new(policy, at(0).moment);
+            Self {
+                admission: <_>::default(),
+                machine,
+                waiting: <_>::default(),
+                running: <_>::default(),
+            }
+        }
+
+        fn add(&mut self, job: JobAd, rank: f64) {
+            self.admission.queue_changed_at(self.waiting.insert(ranked(job, rank)));
+        }
+
+        fn pass(&mut self, step_limit: u64) -> Vec<String> {
+            let Self { admission, machine, waiting, running } = self;
+            summaries(admission.pass(machine, waiting, running, step_limit, at(0)))
+        }
+
+        fn why(&self, number: u64) -> String {
+            self.admission.why_waiting(id(number), &self.machine, &self.waiting, at(0)).unwrap()
+        }
+    }
+
+    #[test]
+    fn a_job_waits_for_any_resource_and_is_told_which() {
+        let mut parts = Parts::new(policy_with_tapes("NUM_CPUS = 8", 2.0));
+        parts.add(job_with_tapes(1, 2.0, &[]), 0.0);
+        parts.add(job(2, &[]), 0.0);
+        parts.add(job_with_tapes(3, 1.0, &[]), 0.0);
+        parts.add(job(4, &[]), 0.0);
+        assert_eq!(parts.pass(u64::MAX), ["start 1 in 1", "start 2 in 2"]);
+        assert_eq!(
+            parts.why(3),
+            "waiting for 1 CPU and 1 tape; the node has 6 CPUs and 0 tapes free"
+        );
+        assert_eq!(parts.why(4), "waiting behind job 3, which needs the room first");
+    }
+
+    #[test]
+    fn only_a_change_ahead_of_where_the_pass_stopped_calls_for_another() {
+        let mut parts = Parts::new(policy("NUM_CPUS = 1"));
+        (1..=2).for_each(|number| parts.add(job(number, &[]), 0.0));
+        parts.pass(u64::MAX);
+        parts.add(job(3, &[]), 0.0);
+        assert!(!parts.admission.is_due());
+        parts.add(job(4, &[]), 1.0);
+        assert!(parts.admission.is_due());
+        assert!(parts.pass(u64::MAX).is_empty() && parts.running.is_review_due());
+        assert_eq!(parts.why(4), "waiting for job 1 to make room");
+    }
+
+    #[test]
+    fn a_pass_with_no_steps_left_still_gets_one_job_further() {
+        let mut parts = Parts::new(policy(""));
+        parts.add(job(1, &[("Requirements", "false")]), 0.0);
+        parts.add(job(2, &[]), 0.0);
+        assert!(parts.pass(0).is_empty() && parts.admission.was_interrupted());
+        assert_eq!(parts.pass(0), ["start 2 in 1"]);
+        assert!(parts.pass(0).is_empty() && !parts.admission.is_due());
+    }
 }

@@ -1,145 +1,183 @@
 //! Which running jobs make room for a waiting job of higher rank.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
-use super::Scheduler;
-use super::run::{Rank, Retirement};
-use crate::job::{Cause, JobId, Resources};
+use super::occupancy::Occupancy;
+use super::rank::Rank;
+use super::reservations::Reservations;
+use super::running::RunningJobs;
+use super::running_job::RunningJob;
+use crate::job::{JobId, Moment, Resources};
+use crate::policy::slot::Slot;
 
-/// Candidates are taken in this order, which is that of the least harm.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// The fields are in the order that sorts the job whose loss does the least harm first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     /// `None` for a job that is being stopped anyway.
     rank: Option<Rank>,
-    /// One that is retiring already goes first, so that the choice does not wander.
+    /// A job that is retiring already goes first, so that each pass picks the same victims.
     is_undisturbed: bool,
-    room: Resources,
+    request: Resources,
     /// The youngest has the least work to lose.
-    running_since: Reverse<u64>,
+    began: Reverse<Moment>,
     id: Reverse<JobId>,
     slot: u32,
 }
 
-/// The running jobs that no waiting job has claimed yet.
+/// The running jobs that this pass of admission has not yet chosen as victims.
 pub struct Candidates {
     jobs: VecDeque<Candidate>,
-    /// What is free, or will be, beyond the claims so far; and what the node is over its capacity.
+    /// What is free, or will be, and is not reserved yet.
     spare: Resources,
+    /// What must be given back before anything is free, as the node is over its capacity.
     excess: Resources,
 }
 
-pub struct Offer {
+/// The jobs that would make room for one waiting job.
+pub struct Victims {
     jobs: Vec<Candidate>,
-    /// What is free once they have gone.
-    pub room: Resources,
+    /// What is spare once they have gone.
+    spare: Resources,
 }
 
-impl Offer {
-    pub fn lowest_slot(&self) -> Option<u32> {
-        self.jobs.iter().map(|job| job.slot).min()
+impl Victims {
+    /// What the node's `free` slot would be once they have gone.
+    pub fn slot<'a>(&'a self, free: Slot<'a>) -> Slot<'a> {
+        let number = self.jobs.iter().map(|job| job.slot).fold(free.number, u32::min);
+        Slot { number, resources: &self.spare, ..free }
     }
 }
 
 impl Candidates {
-    /// The jobs that would have to go, or `None` if all of lower rank are not enough.
-    pub fn offer(&mut self, request: Resources, rank: Rank) -> Option<Offer> {
-        let (mut offer, needed) =
-            (Offer { jobs: Vec::new(), room: self.spare }, request + self.excess);
-        while !offer.room.holds(needed) {
-            let Some(next) = self.take(needed - offer.room, rank) else {
-                self.decline(offer);
+    /// `earlier` are the reservations of the last pass.
+    pub fn new(running: &RunningJobs, occupancy: &Occupancy, earlier: &Reservations) -> Self {
+        let candidate = |running: &RunningJob| {
+            let (job, progress) = (running.job(), running.progress());
+            let is_retiring = earlier.preemptor_of(job.ad.id).is_some()
+                || running.retirement().was_chosen_before();
+            // Nobody can say when a stuck job's resources will be free.
+            (!progress.status().stuck).then(|| Candidate {
+                rank: (!progress.status().is_stopping()).then_some(job.rank),
+                is_undisturbed: !is_retiring,
+                request: job.ad.request.clone(),
+                began: Reverse(progress.began()),
+                id: Reverse(job.ad.id),
+                slot: progress.slot_number(),
+            })
+        };
+        let mut jobs: Vec<_> = running.iter().filter_map(candidate).collect();
+        jobs.sort_unstable();
+        Self { jobs: jobs.into(), spare: occupancy.free().clone(), excess: occupancy.excess() }
+    }
+
+    /// `None` if all the jobs of lower rank are not enough. The result goes to [`Self::confirm`]
+    /// or to [`Self::put_back`].
+    pub fn choose(&mut self, request: &Resources, rank: Rank) -> Option<Victims> {
+        let mut needed = request.clone();
+        needed += &self.excess;
+        let mut victims = Victims { jobs: Vec::new(), spare: self.spare.clone() };
+        while !victims.spare.covers(&needed) {
+            let Some(next) = self.take_best(&needed, &victims.spare, rank) else {
+                self.put_back(victims);
                 return None;
             };
-            offer.room = offer.room + next.room;
-            offer.jobs.push(next);
+            victims.spare += &next.request;
+            victims.jobs.push(next);
         }
         // A large job that was taken late may make smaller ones needless.
-        for at in (0..offer.jobs.len()).rev() {
-            if (offer.room - offer.jobs[at].room).holds(needed) {
-                let spared = offer.jobs.remove(at);
-                offer.room = offer.room - spared.room;
-                self.put_back(spared);
+        for at in (0..victims.jobs.len()).rev() {
+            victims.spare -= &victims.jobs[at].request;
+            match victims.spare.covers(&needed) {
+                true => self.insert(victims.jobs.remove(at)),
+                false => victims.spare += &victims.jobs[at].request,
             }
         }
-        offer.room = offer.room - self.excess;
-        Some(offer)
+        victims.spare -= &self.excess;
+        Some(victims)
     }
 
-    /// Of the first class of jobs: the smallest that covers `short`, or else the most useful.
-    fn take(&mut self, short: Resources, below: Rank) -> Option<Candidate> {
-        let first = *self.jobs.front().filter(|first| first.rank < Some(below))?;
+    /// Among the jobs that are first by rank and by whether they are retiring, takes the first
+    /// that covers the most of what `spare` still lacks.
+    fn take_best(
+        &mut self,
+        needed: &Resources,
+        spare: &Resources,
+        below: Rank,
+    ) -> Option<Candidate> {
+        let first = self.jobs.front().filter(|first| first.rank < Some(below))?;
         let class = |job: &Candidate| (job.rank, job.is_undisturbed);
-        let peers = self.jobs.partition_point(|job| class(job) == class(&first));
-        let part = |has: u64, wanted: u64| has.min(wanted) as f64 / wanted.max(1) as f64;
-        let worth = |job: &Candidate| {
-            Rank(
-                part(job.room.millicpus, short.millicpus) + part(job.room.memory.0, short.memory.0),
-            )
+        let count = self.jobs.partition_point(|job| class(job) == class(first));
+        if self.jobs[count - 1].request == first.request {
+            return self.jobs.pop_front();
+        }
+        let lacking = needed.minus(spare);
+        let coverage = |job: &Candidate| -> f64 {
+            lacking.iter().map(|(name, amount)| job.request.amount(name).fraction_of(amount)).sum()
         };
-        let mut all = self.jobs.range(..peers).enumerate();
-        let best = match self.jobs[peers - 1].room == first.room {
-            true => all.next(),
-            false => all.min_by_key(|(_, job)| Reverse(worth(job))),
-        };
-        self.jobs.remove(best?.0)
+        let scored = self.jobs.range(..count).map(coverage).enumerate();
+        let (best, _) = scored.min_by(|(_, a), (_, b)| b.total_cmp(a))?;
+        self.jobs.remove(best)
     }
 
-    fn put_back(&mut self, job: Candidate) {
+    fn insert(&mut self, job: Candidate) {
         self.jobs.insert(self.jobs.partition_point(|other| *other < job), job);
     }
 
-    pub fn decline(&mut self, offer: Offer) {
-        offer.jobs.into_iter().rev().for_each(|job| self.put_back(job));
+    pub fn put_back(&mut self, victims: Victims) {
+        victims.jobs.into_iter().rev().for_each(|job| self.insert(job));
     }
 
-    pub fn accept(&mut self, offer: Offer, request: Resources) -> Vec<JobId> {
-        (self.spare, self.excess) = (offer.room - request, Resources::default());
-        offer.jobs.iter().map(|job| job.id.0).collect()
+    /// Reserves `request`, so that later choices cannot count on it.
+    pub fn confirm(&mut self, victims: Victims, request: &Resources) -> Vec<JobId> {
+        (self.spare, self.excess) = (victims.spare, Resources::default());
+        self.spare -= request;
+        victims.jobs.iter().map(|job| job.id.0).collect()
     }
 }
 
-impl Scheduler {
-    pub(super) fn candidates(&self) -> Candidates {
-        let candidate = |&(rank, id): &(Rank, JobId)| {
-            let (entry, run) = (self.jobs.get(&id)?, self.run(id)?);
-            let is_retiring = run.displaced_by.is_some()
-                || run.evicted.is_some()
-                || run.retirement == Retirement::Found(Cause::Preempted);
-            // Nobody can say when a stuck job's room will be free.
-            (!run.status.stuck).then(|| Candidate {
-                rank: (!run.status.is_stopping()).then_some(rank),
-                is_undisturbed: !is_retiring,
-                room: entry.job.request(),
-                running_since: Reverse(run.began().0),
-                id: Reverse(id),
-                slot: run.slot,
-            })
-        };
-        let mut jobs: Vec<_> = self.occupancy.jobs.iter().filter_map(candidate).collect();
-        jobs.sort_unstable();
-        let excess = self.occupancy.used - self.settings().capacity;
-        Candidates { jobs: jobs.into(), spare: self.room(), excess }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::JobAd;
+    use crate::queue::fixtures::{
+        cpus, id, job, job_with_tapes, policy_with_tapes, ranked, started, try_job,
+    };
+
+    /// The jobs have rank 0, and started in this order on a node with 6 CPUs and 2 tapes.
+    fn candidates<const N: usize>(jobs: [JobAd; N]) -> Candidates {
+        let mut occupancy =
+            Occupancy::new(&policy_with_tapes("NUM_CPUS = 6", 2.0).settings.capacity);
+        let mut running = RunningJobs::default();
+        for (second, job) in (1..).zip(jobs) {
+            occupancy.take(occupancy.lowest_free_slot(), &job.request);
+            running.insert(started(ranked(job, 0.0), second));
+        }
+        Candidates::new(&running, &occupancy, &Reservations::default())
     }
 
-    /// Puts a finished plan in force.
-    pub(super) fn displace(&mut self, claims: BTreeMap<JobId, Vec<JobId>>) {
-        let mut by = BTreeMap::new();
-        for (waiting, leaving) in &claims {
-            by.extend(leaving.iter().map(|job| (*job, *waiting)));
-        }
-        let displaced: BTreeSet<JobId> = by.keys().copied().collect();
-        for id in displaced.union(&self.displaced) {
-            let Some(run) = self.jobs.get_mut(id).and_then(|entry| entry.run.as_mut()) else {
-                continue;
-            };
-            let before = std::mem::replace(&mut run.displaced_by, by.get(id).copied());
-            if before.is_some() != run.displaced_by.is_some() {
-                self.to_review.insert((run.is_costly, *id));
-            }
-        }
-        (self.claims, self.displaced) = (claims, displaced);
-        let postponed = std::mem::take(&mut self.to_review_after_plan);
-        self.to_review.extend(postponed.into_iter().map(|id| (false, id)));
+    fn reserve(candidates: &mut Candidates, request: &Resources, rank: f64) -> Option<Vec<JobId>> {
+        let victims = candidates.choose(request, Rank(rank))?;
+        Some(candidates.confirm(victims, request))
+    }
+
+    #[test]
+    fn what_one_victim_leaves_over_serves_the_next_job() {
+        let mut all = candidates([job(1, &[]), job(2, &[]), try_job(3, 4.0, &[]).unwrap()]);
+        assert_eq!(reserve(&mut all, &cpus(1.0), 0.0), None);
+        assert_eq!(reserve(&mut all, &cpus(7.0), 1.0), None);
+        assert_eq!(reserve(&mut all, &cpus(3.0), 1.0), Some(vec![id(3)]));
+        assert_eq!(reserve(&mut all, &cpus(1.0), 1.0), Some(vec![]));
+        assert_eq!(reserve(&mut all, &cpus(1.0), 1.0), Some(vec![id(2)]));
+    }
+
+    #[test]
+    fn only_jobs_that_have_the_scarce_resource_are_chosen() {
+        let mut all =
+            candidates([job_with_tapes(1, 1.0, &[]), job_with_tapes(2, 1.0, &[]), job(3, &[])]);
+        let request = job_with_tapes(4, 1.0, &[]).request;
+        assert_eq!(reserve(&mut all, &request, 1.0), Some(vec![id(2)]));
+        assert_eq!(reserve(&mut all, &request, 1.0), Some(vec![id(1)]));
+        assert_eq!(reserve(&mut all, &request, 1.0), None);
     }
 }

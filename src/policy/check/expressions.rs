@@ -5,7 +5,6 @@ use super::finding::Finding;
 use crate::htcondor::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value};
 use crate::htcondor::config::{Config, closest};
 use crate::job::plain;
-use crate::policy::attributes::{JobAttribute, MachineAttribute, known_names};
 use crate::policy::explain::{brief, is_constant};
 use crate::policy::rules::{Knob, Rule, Rulebook};
 
@@ -62,13 +61,13 @@ fn unknown_attribute(
     side: Option<Side>,
     name: &Name,
 ) -> Option<String> {
-    let (of_machine, of_job) = (book.binding(name).is_some(), JobAttribute::named(name).is_some());
+    let (of_machine, of_job) = (book.binding(name).is_some(), book.supplied().job.has(name));
     match side {
         Some(Side::My) if of_job && !of_machine => {
             return Some(format!("{name} is the job's, so write TARGET.{name}"));
         }
         Some(Side::Target)
-            if !of_job && MachineAttribute::named(name).is_some() && !name.is("CurrentTime") =>
+            if !of_job && book.supplied().machine.has(name) && !name.is("CurrentTime") =>
         {
             return Some(format!("{name} is the machine's, so write MY.{name}"));
         }
@@ -92,7 +91,7 @@ fn unknown_attribute(
     }
     let ours = book.rules().map(|rule| rule.name.as_str());
     let knobs = Knob::ALL.iter().map(|knob| knob.name());
-    let mut known: Vec<&str> = known_names().chain(knobs).collect();
+    let mut known: Vec<&str> = book.supplied().names().chain(knobs).collect();
     known.extend(ours);
     let meant = closest(name.as_str(), known)?;
     Some(format!("{name} is not a known attribute; did you mean {meant}?"))

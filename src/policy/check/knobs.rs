@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use super::finding::Finding;
 use crate::htcondor::config::{Config, closest};
-use crate::policy::attributes::known_names;
-use crate::policy::rules::Knob;
+use crate::policy::rules::{Knob, Rulebook};
 use crate::policy::settings::is_separator;
 use crate::policy::{Policy, knob_names};
 
@@ -14,7 +13,7 @@ const OTHER_KNOBS: [&str; 5] =
     ["STARTD", "STARTER_ATTRS", "STARTER_EXPRS", "NUM_GPUS", "STARTD_ARGS"];
 
 /// Looks only in the knobs that jobpen reads, as other daemons' knobs use macros that only HTCondor has.
-pub fn undefined_macros(config: &Config) -> Vec<Finding> {
+pub fn undefined_macros(config: &Config, book: &Rulebook) -> Vec<Finding> {
     let listed = ["STARTD_ATTRS", "STARTD_EXPRS"].map(|list| config.get(list).ok().flatten());
     let listed = listed.iter().flatten().flat_map(|list| list.as_str().split(is_separator));
     let names = knob_names().chain(listed);
@@ -23,7 +22,7 @@ pub fn undefined_macros(config: &Config) -> Vec<Finding> {
     for missing in expansions.flat_map(|expansion| expansion.undefined).take(1_000) {
         let name = &missing.name;
         let defined = config.definitions().map(|definition| definition.name.as_str());
-        let is_attribute = known_names().any(|known| known.eq_ignore_ascii_case(name));
+        let is_attribute = book.supplied().names().any(|known| known.eq_ignore_ascii_case(name));
         let advice = match closest(name, defined) {
             _ if is_attribute => format!("{name} is an attribute, so write it without $( )"),
             Some(meant) if !meant.eq_ignore_ascii_case(name) => format!("did you mean $({meant})?"),

@@ -19,7 +19,7 @@ use crate::htcondor::config::{Config, Host};
 pub fn check(config: &Config, host: &Host) -> Vec<Finding> {
     let (policy, faults) = Policy::compile_what_is_good(config, host);
     let book = Rulebook::new(&policy, []);
-    let mut findings = knobs::undefined_macros(config);
+    let mut findings = knobs::undefined_macros(config, &book);
     let is_complete = faults.is_empty();
     findings.extend(faults.into_iter().map(|fault| Finding::error(fault.code, fault.diagnostic)));
     findings.extend(config.warnings().iter().map(|warning| {

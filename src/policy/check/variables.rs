@@ -2,7 +2,6 @@
 
 use super::domains::{ENUMERATED, TIMESTAMPS};
 use crate::htcondor::classad::{Expr, Kind, Name, NameMap, Side, Value};
-use crate::policy::attributes::{JobAttribute, MachineAttribute};
 use crate::policy::explain::is_constant;
 use crate::policy::rules::{Binding, Rule, Rulebook};
 
@@ -101,7 +100,7 @@ pub fn variables(rules: &[&Rule], book: &Rulebook) -> Vec<Variable> {
     let variable = |name: Name| {
         let seen = seen.remove(&name).unwrap_or_default();
         let side = if seen.on_target { Side::Target } else { Side::My };
-        Variable { values: values(&name, seen), side, name }
+        Variable { values: values(&name, book.supplied().has(&name), seen), side, name }
     };
     order.into_iter().map(variable).collect()
 }
@@ -133,9 +132,9 @@ fn around(mut thresholds: Vec<f64>, is_whole: bool) -> Vec<f64> {
     all
 }
 
-fn values(name: &Name, seen: AttributeUses) -> Vec<Value> {
+/// `is_ours` if jobpen supplies the attribute.
+fn values(name: &Name, is_ours: bool, seen: AttributeUses) -> Vec<Value> {
     let is = |names: &[&str]| names.iter().any(|it| name.is(it));
-    let is_ours = MachineAttribute::named(name).is_some() || JobAttribute::named(name).is_some();
     if let Some((_, words)) = ENUMERATED.iter().find(|(attribute, _)| name.is(attribute)) {
         // Those of a job that has started and is not being stopped.
         let possible = if name.is("State") { 1 } else { 2 };

@@ -13,7 +13,7 @@ use crate::job::{
     Cause, EventKind, Exit, Invalid, JobId, JobName, Moment, Outcome, Owner, Span, Suspender,
 };
 use crate::lifecycle::{Input, Order};
-use crate::policy::{Job, Now, Policy, Readings, Status};
+use crate::policy::{JobAd, Now, Policy, Readings, Status};
 use crate::queue::{Decision, Scheduler};
 
 /// How long a scenario with no `end` goes on after its last step.
@@ -298,7 +298,7 @@ impl Simulation<'_> {
         });
         let owner = Owner { name: submit.user.clone(), uid: uid as u32 };
         let accepted =
-            Job::new(JobId::Agent(0), spec.clone(), owner, self.now.unix).and_then(|job| {
+            JobAd::new(JobId::Agent(0), spec.clone(), owner, self.now.unix).and_then(|job| {
                 let jobs = vec![job; submit.count as usize];
                 self.scheduler.check(&jobs).map(|()| jobs)
             });

@@ -3,96 +3,49 @@
 use std::cell::Cell;
 
 use super::attributes::{JobAttribute, MachineAttribute};
-use super::facts::whole_seconds;
-use super::rules::{Binding, Rulebook};
-use super::{Job, JobReadings, Now, Policy, Readings};
+use super::facts::{Now, Readings, whole_seconds};
+use super::job_ad::JobAd;
+use super::rules::{Binding, Policy, Rulebook};
+use super::slot::{Activity, Slot};
 use crate::htcondor::classad::{Context, Found, Name, Scope, Value};
-use crate::job::{JobId, Moment, Resources, Size, Span};
+use crate::job::{Amount, JobId, ResourceName, Size, Span, Unit};
 
 /// What all slots share.
-pub struct Node {
-    pub policy: Policy,
-    pub book: Rulebook,
-    pub readings: Readings,
+#[derive(Clone, Copy)]
+pub struct NodeFacts<'a> {
+    pub policy: &'a Policy,
+    pub book: &'a Rulebook,
+    pub readings: &'a Readings,
     pub draining: bool,
-    /// The highest slot in use, which takes all the foreign load that is left.
+    /// The highest slot in use.
     pub last_slot: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Activity {
-    Idle,
-    Busy,
-    Suspended,
-    Retiring,
-    Vacating,
-    Killing,
+pub struct SlotAds<'a> {
+    machine: MachineScope<'a>,
+    job: JobScope<'a>,
 }
 
-/// A value, and when it last changed.
-#[derive(Debug, Clone, Copy)]
-pub struct Timed<T> {
-    pub value: T,
-    pub since: Moment,
-}
-
-impl<T: PartialEq> Timed<T> {
-    pub fn new(value: T, since: Moment) -> Self {
-        Self { value, since }
-    }
-
-    pub fn set(&mut self, value: T, now: Moment) {
-        if self.value != value {
-            *self = Self::new(value, now);
-        }
-    }
-}
-
-/// A slot at one instant, real or supposed.
-#[derive(Debug, Clone, Copy)]
-pub struct Slot {
-    pub number: u32,
-    pub room: Resources,
-    pub state: Timed<&'static str>,
-    pub activity: Timed<Activity>,
-    pub cpu_busy: Timed<bool>,
-    pub tenancy: Option<Tenancy>,
-}
-
-/// What a slot knows of the job in it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Tenancy {
-    pub began: Moment,
-    pub running_time: Span,
-    pub rank: f64,
-    pub readings: JobReadings,
-    pub cpus_usage: Option<f64>,
-}
-
-pub struct MachineAd<'a> {
-    pub node: &'a Node,
-    pub slot: Slot,
-    job: Option<&'a Job>,
+struct MachineScope<'a> {
+    node: NodeFacts<'a>,
+    slot: Slot<'a>,
+    job: Option<&'a JobAd>,
     now: Now,
 }
 
-pub struct JobAd<'a> {
-    job: Option<&'a Job>,
-    slot: Slot,
+struct JobScope<'a> {
+    book: &'a Rulebook,
+    slot: Slot<'a>,
+    job: Option<&'a JobAd>,
     now: Now,
     was_read: Cell<bool>,
 }
 
-pub struct View<'a> {
-    pub machine: MachineAd<'a>,
-    job: JobAd<'a>,
-}
-
-impl<'a> View<'a> {
-    pub fn new(node: &'a Node, slot: Slot, job: Option<&'a Job>, now: Now) -> Self {
+impl<'a> SlotAds<'a> {
+    pub fn new(node: NodeFacts<'a>, slot: Slot<'a>, job: Option<&'a JobAd>, now: Now) -> Self {
         Self {
-            machine: MachineAd { node, slot, job, now },
-            job: JobAd { job, slot, now, was_read: Cell::new(false) },
+            machine: MachineScope { node, slot, job, now },
+            job: JobScope { book: node.book, slot, job, now, was_read: Cell::new(false) },
         }
     }
 
@@ -108,11 +61,19 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn job(&self) -> Option<&'a Job> {
+    pub fn book(&self) -> &'a Rulebook {
+        self.machine.node.book
+    }
+
+    pub fn slot(&self) -> &Slot<'a> {
+        &self.machine.slot
+    }
+
+    pub fn job(&self) -> Option<&'a JobAd> {
         self.job.job
     }
 
-    /// If not, what was evaluated so far comes to the same for any job.
+    /// If not, what was evaluated so far has the same value for any job.
     pub fn job_was_read(&self) -> bool {
         self.job.was_read.get()
     }
@@ -128,10 +89,12 @@ fn measured(value: Option<f64>) -> Value {
     value.map(|value| (value * 100.0).round() / 100.0).into()
 }
 
-fn cpus(room: Resources) -> Value {
-    match room.millicpus % 1000 {
-        0 => (room.millicpus / 1000).cast_signed().into(),
-        _ => room.cpus().into(),
+/// As in HTCondor, a size is in MiB, and a count is an integer if it is whole.
+fn quantity(resource: &ResourceName, amount: Amount) -> Value {
+    match resource.unit() {
+        Unit::Bytes => mib(amount.size()),
+        Unit::Count { .. } if amount.count().fract() == 0.0 => (amount.count() as i64).into(),
+        Unit::Count { .. } => amount.count().into(),
     }
 }
 
@@ -139,7 +102,7 @@ fn mib(size: Size) -> Value {
     size.mib().cast_signed().into()
 }
 
-impl MachineAd<'_> {
+impl MachineScope<'_> {
     /// A reading, unless `node set` gave a number for it.
     fn total(&self, name: &Name, sensed: Option<f64>) -> Option<f64> {
         let set = self.node.book.rule(name).and_then(|rule| rule.expr.literal()?.number());
@@ -147,7 +110,7 @@ impl MachineAd<'_> {
     }
 
     fn own_load(&self) -> Option<f64> {
-        let own = self.slot.tenancy.and_then(|tenancy| tenancy.readings.load);
+        let own = self.slot.job.and_then(|job| job.readings.load);
         self.node.readings.total_load.map(|_| (own.unwrap_or(0.0) * 100.0).round() / 100.0)
     }
 
@@ -156,7 +119,7 @@ impl MachineAd<'_> {
         thread_local! {
             static TOTALS: [Name; 2] = ["TotalLoadAvg".into(), "TotalCondorLoadAvg".into()];
         }
-        let readings = &self.node.readings;
+        let readings = self.node.readings;
         let foreign = TOTALS.with(|[all, jobs]| {
             let jobs = self.total(jobs, readings.jobs_load).unwrap_or(0.0);
             Some(self.total(all, readings.total_load)? - jobs)
@@ -165,33 +128,37 @@ impl MachineAd<'_> {
         Some(if self.slot.number < self.node.last_slot { left.min(1.0) } else { left })
     }
 
-    fn supply(&self, attribute: MachineAttribute) -> Value {
+    fn supply(&self, attribute: &MachineAttribute) -> Value {
         use MachineAttribute::*;
-        let (slot, now, readings) = (&self.slot, self.now, &self.node.readings);
-        let (host, capacity) = (&self.node.policy.host, self.node.policy.settings.capacity);
+        let (slot, now, readings) = (&self.slot, self.now, self.node.readings);
+        let (host, capacity) = (&self.node.policy.host, &self.node.policy.settings.capacity);
         let above_zero = |span: Option<Span>| span.map(whole_seconds).filter(|it| *it > 0).into();
         match attribute {
+            Total(resource) => quantity(resource, capacity.amount(resource)),
+            InSlot(resource) => {
+                let unlisted = || match resource.unit() {
+                    Unit::Bytes => capacity.amount(resource),
+                    Unit::Count { .. } => Amount::ZERO,
+                };
+                quantity(resource, slot.resources.get(resource).unwrap_or_else(unlisted))
+            }
             Machine => host.name.as_str().into(),
             OpSys => "LINUX".into(),
             Arch => crate::htcondor::config::architecture().into(),
-            TotalCpus => cpus(capacity),
-            TotalMemory => mib(capacity.memory),
             DetectedCpus => i64::from(host.cpus).into(),
             DetectedMemory => (host.memory.0 >> 20).cast_signed().into(),
             Draining => self.node.draining.into(),
-            State => slot.state.value.into(),
-            Activity => slot.activity.value.word().into(),
+            State => slot.state.value.name().into(),
+            Activity => slot.activity.value.name().into(),
             EnteredCurrentState => now.unix_of(slot.state.since).into(),
             EnteredCurrentActivity => now.unix_of(slot.activity.since).into(),
-            JobStart => slot.tenancy.map(|it| now.unix_of(it.began)).into(),
-            RemoteOwner => slot.tenancy.and(self.job).map(|job| job.owner.name.as_str()).into(),
-            CurrentRank => slot.tenancy.map_or(0.0, |it| it.rank).into(),
+            JobStart => slot.job.map(|it| now.unix_of(it.began)).into(),
+            RemoteOwner => slot.job.and(self.job).map(|job| job.owner.name.as_str()).into(),
+            CurrentRank => slot.job.map_or(0.0, |it| it.rank).into(),
             SlotID => i64::from(slot.number).into(),
-            Cpus => cpus(slot.room),
-            Memory => mib(slot.room.memory),
-            TotalJobRunTime => above_zero(slot.tenancy.map(|it| it.running_time)),
+            TotalJobRunTime => above_zero(slot.job.map(|it| it.running_time)),
             TotalJobSuspendTime => {
-                above_zero(slot.tenancy.map(|it| now.moment - it.began - it.running_time))
+                above_zero(slot.job.map(|it| now.moment - it.began - it.running_time))
             }
             CurrentTime => now.unix.into(),
             ClockMin => (now.local().rem_euclid(86_400) / 60).into(),
@@ -209,30 +176,17 @@ impl MachineAd<'_> {
             CpuPressure => measured(readings.cpu_pressure),
             MemoryPressure => measured(readings.memory_pressure),
             IoPressure => measured(readings.io_pressure),
-            CpusUsage => measured(slot.tenancy.and_then(|it| it.cpus_usage)),
+            CpusUsage => measured(slot.job.and_then(|it| it.cpus_usage)),
         }
     }
 }
 
-impl Activity {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Idle => "Idle",
-            Self::Busy => "Busy",
-            Self::Suspended => "Suspended",
-            Self::Retiring => "Retiring",
-            Self::Vacating => "Vacating",
-            Self::Killing => "Killing",
-        }
-    }
-}
-
-impl Scope for MachineAd<'_> {
+impl Scope for MachineScope<'_> {
     fn find(&self, name: &Name) -> Option<Found<'_>> {
         Some(match self.node.book.binding(name)? {
             Binding::Rule(rule) => Found::Expr(&rule.expr),
             Binding::Default(knob) => Found::Value(knob.default()),
-            Binding::Supplied(attribute) => Found::Value(self.supply(*attribute)),
+            Binding::Supplied(attribute) => Found::Value(self.supply(attribute)),
         })
     }
 
@@ -241,53 +195,52 @@ impl Scope for MachineAd<'_> {
     }
 }
 
-impl JobAd<'_> {
-    fn supply(&self, job: &Job, attribute: JobAttribute) -> Value {
+impl JobScope<'_> {
+    fn supply(&self, job: &JobAd, attribute: &JobAttribute) -> Value {
         use JobAttribute::*;
-        let tenancy = self.slot.tenancy;
-        let readings = tenancy.map(|it| it.readings).unwrap_or_default();
+        let started = self.slot.job;
+        let readings = started.map(|it| it.readings).unwrap_or_default();
         let (status, state) = match self.slot.activity.value {
             Activity::Idle => (1, "Idle"),
             Activity::Suspended => (7, "Suspended"),
             _ => (2, "Running"),
         };
         match attribute {
+            Request(resource) => job.request.get(resource).map(|it| quantity(resource, it)).into(),
             Owner | User => job.owner.name.as_str().into(),
             ClusterId => number(job.id).into(),
             ProcId => i64::from(job.spec.process.unwrap_or(0)).into(),
             Cmd => job.spec.command.first().map(ToString::to_string).as_deref().into(),
             JobUniverse => 5.into(),
             QDate => job.submitted.into(),
-            RequestCpus => cpus(job.request()),
-            RequestMemory => job.spec.memory_requested().map(mib).into(),
-            NumJobStarts => (i64::from(job.attempt) - i64::from(tenancy.is_none())).into(),
+            NumJobStarts => (i64::from(job.attempt) - i64::from(started.is_none())).into(),
             JobStatus => status.into(),
             JobState => state.into(),
-            JobCurrentStartDate => tenancy.map(|it| self.now.unix_of(it.began)).into(),
+            JobCurrentStartDate => started.map(|it| self.now.unix_of(it.began)).into(),
             MemoryUsage => readings.memory.map(mib).into(),
             ResidentSetSize | ImageSize => {
                 readings.memory.map(|size| size.0.div_ceil(1024).cast_signed()).into()
             }
-            CpusUsage => measured(tenancy.and_then(|it| it.cpus_usage)),
+            CpusUsage => measured(started.and_then(|it| it.cpus_usage)),
             RemoteUserCpu => measured(readings.cpu_user_s),
             RemoteSysCpu => measured(readings.cpu_system_s),
         }
     }
 }
 
-impl Scope for JobAd<'_> {
+impl Scope for JobScope<'_> {
     fn find(&self, name: &Name) -> Option<Found<'_>> {
         self.was_read.set(true);
         let job = self.job?;
-        match JobAttribute::named(name) {
-            Some(attribute) => Some(Found::Value(self.supply(job, attribute))),
+        match self.book.supplied().job.get(name) {
+            Some(ours) => Some(Found::Value(self.supply(job, &ours.attribute))),
             None => job.attributes.find(name),
         }
     }
 
     fn names(&self) -> Vec<Name> {
         self.was_read.set(true);
-        let supplied = JobAttribute::ALL.iter().map(|attribute| attribute.name().into());
+        let supplied = self.book.supplied().job.iter().map(|ours| ours.name.clone());
         self.job.map(|job| supplied.chain(job.attributes.names()).collect()).unwrap_or_default()
     }
 }

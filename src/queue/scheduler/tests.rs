@@ -1,48 +1,17 @@
 //! What no scenario can show: restarts, reloads, stuck jobs and cost.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::htcondor::config::{Config, Host};
-use crate::job::{Cause, JobSpec, Owner, Phase, Size, Suspender};
-
-const RUNNING: Status = Status {
-    phase: Phase::Running,
-    suspended_by_policy: false,
-    suspended_by_others: false,
-    cause: None,
-    stuck: false,
-    running_time: Span::ZERO,
-    suspended_time: Span::ZERO,
+use crate::job::{Cause, Phase, Span, Suspender};
+use crate::lifecycle::Order;
+use crate::queue::fixtures::{
+    RUNNING, at, id, job, job_with_tapes, policy, policy_with_tapes, summaries, try_job,
 };
-
-fn policy(text: &str) -> Policy {
-    let host = Host { cpus: 2, memory: Size::from_mib(4096), ..Host::default() };
-    Policy::compile(&Config::parse("test.conf", text, &host).unwrap(), &host).unwrap()
-}
-
-fn at(seconds: u64) -> Now {
-    let moment = Moment(0) + Span::from_secs(10_000 + seconds);
-    Now { moment, unix: 1_700_000_000 + seconds.cast_signed(), utc_offset: 0 }
-}
-
-fn id(number: u64) -> JobId {
-    JobId::Agent(number)
-}
-
-fn try_job(number: u64, cpus: f64, attrs: &[(&str, &str)]) -> Result<Job, Invalid> {
-    let spec = JobSpec {
-        request_cpus: cpus.try_into().ok(),
-        attrs: attrs.iter().map(|&(name, text)| (name.into(), text.into())).collect(),
-        ..JobSpec::default()
-    };
-    Job::new(id(number), spec.into(), Owner { name: "ann".into(), uid: 1000 }, 0)
-}
-
-fn job(number: u64, attrs: &[(&str, &str)]) -> Job {
-    try_job(number, 1.0, attrs).unwrap()
-}
 
 fn adopt(scheduler: &mut Scheduler, number: u64, slot: u32, status: Status) {
     let status = Status { running_time: Span::from_secs(50), ..status };
@@ -55,24 +24,13 @@ fn adopt(scheduler: &mut Scheduler, number: u64, slot: u32, status: Status) {
 fn settle(scheduler: &mut Scheduler, now: Now) -> Vec<String> {
     let mut told = Vec::new();
     while scheduler.has_work() {
-        for decision in scheduler.decide(now) {
-            told.push(match decision {
-                Decision::Start { job, slot, .. } => {
-                    scheduler.update(job, RUNNING, now);
-                    format!("start {job} in {slot}")
-                }
-                Decision::Order { job, order: Order::Retire { cause, after, .. } } => {
-                    format!("retire {job} for {cause} after {after}")
-                }
-                Decision::Order { job, order } => {
-                    format!(
-                        "{} {job}",
-                        serde_json::to_value(order).unwrap()["order"].as_str().unwrap()
-                    )
-                }
-                other => format!("{other:?}"),
-            });
+        let decisions = scheduler.decide(now);
+        for decision in &decisions {
+            if let Decision::Start { job, .. } = decision {
+                scheduler.update(*job, RUNNING, now);
+            }
         }
+        told.extend(summaries(decisions));
     }
     told
 }
@@ -89,7 +47,7 @@ fn adopted_jobs_keep_their_slots_and_room() {
 }
 
 #[test]
-fn a_long_queue_of_barred_jobs_moves_without_waiting_for_a_poll() {
+fn a_long_queue_of_jobs_set_aside_moves_without_waiting_for_a_poll() {
     let mut scheduler = Scheduler::new(policy("NUM_CPUS = 2"), at(0));
     let needs_idle_node = [("Requirements", "TARGET.Cpus >= 2")];
     (1..=100).for_each(|number| scheduler.enqueue(job(number, &needs_idle_node), at(0)));
@@ -115,7 +73,7 @@ fn an_adopted_suspension_lasts_as_long_as_the_policy_says() {
     scheduler.poll(Readings::default(), at(5));
     assert!(settle(&mut scheduler, at(5)).is_empty());
     scheduler.poll(Readings::default(), at(6));
-    assert_eq!(settle(&mut scheduler, at(6)), ["release 1"]);
+    assert_eq!(settle(&mut scheduler, at(6)), ["continue 1"]);
 }
 
 #[test]
@@ -143,10 +101,10 @@ fn a_reload_takes_effect_at_once_and_keeps_the_overrides() {
     scheduler.enqueue(job(1, &[]), at(0));
     scheduler.enqueue(try_job(2, 2.0, &[]).unwrap(), at(0));
     scheduler.enqueue(try_job(3, 0.5, &[]).unwrap(), at(0));
-    assert_eq!(settle(&mut scheduler, at(0)), ["start 1 in 1", "hold 1"]);
+    assert_eq!(settle(&mut scheduler, at(0)), ["start 1 in 1", "suspend 1"]);
     assert!(scheduler.why_waiting(id(3), at(0)).unwrap().contains("behind job 2"));
     scheduler.reload(policy("NUM_CPUS = 1.5"));
-    assert_eq!(settle(&mut scheduler, at(1)), ["start 3 in 2", "release 1"]);
+    assert_eq!(settle(&mut scheduler, at(1)), ["start 3 in 2", "continue 1"]);
     assert!(scheduler.why_waiting(id(2), at(1)).unwrap().contains("can never fit"));
     assert_eq!(scheduler.overrides(), [("Hot".to_owned(), "1 < 2".to_owned())]);
     assert!(scheduler.set(&[("Cold".into(), "1".into()), ("Bad".into(), "1 +".into())]).is_err());
@@ -225,7 +183,7 @@ fn the_machine_ad_has_local_time_readings_and_overrides() {
 
 #[test]
 fn bad_jobs_are_refused_with_the_cause() {
-    let long = "1".repeat(Job::MAX_ATTRIBUTE_BYTES);
+    let long = "1".repeat(JobAd::MAX_ATTRIBUTE_BYTES);
     for (attrs, words) in [
         (&[("owner", "\"root\"")][..], "sets the attribute Owner itself"),
         (&[("MemoryUsage", "0")], "sets the attribute MemoryUsage itself"),
@@ -255,12 +213,12 @@ fn an_event_looks_at_a_few_jobs_however_many_there_are() {
         let mut scheduler = Scheduler::new(policy(&format!("NUM_CPUS = 1000\n{text}")), at(0));
         (1..=11_000).for_each(|number| scheduler.enqueue(job(number, &[]), at(0)));
         assert_eq!(settle(&mut scheduler, at(0)).len(), 1_000);
-        let before = scheduler.ledger.spent();
+        let before = scheduler.machine.steps().total();
         scheduler.enqueue(job(11_001, &[]), at(1));
         assert!(!scheduler.has_work());
         scheduler.remove(id(7), at(1));
         assert_eq!(settle(&mut scheduler, at(1)), ["start 1001 in 7"]);
-        assert!(scheduler.ledger.spent() - before < 3_000);
+        assert!(scheduler.machine.steps().total() - before < 3_000);
     }
 }
 
@@ -280,13 +238,35 @@ fn costly_jobs_delay_neither_a_suspension_nor_the_queue_for_ever() {
         &first[..],
         [Decision::Order { order: Order::Suspend { suspender: Suspender::Policy, .. }, .. }]
     ));
-    assert!(scheduler.has_work() && scheduler.ledger.spent() < 2 * STEPS_PER_TURN);
+    assert!(scheduler.has_work() && scheduler.machine.steps().total() < 2 * STEPS_PER_CALL);
     let started = (1..20).flat_map(|second| {
         scheduler.poll(Readings::default(), at(second));
         scheduler.decide(at(second))
     });
     assert_eq!(started.filter(|it| matches!(it, Decision::Start { .. })).count(), 1);
     assert!(scheduler.why_waiting(id(2), at(0)).unwrap().contains("more than 5000 steps"));
+}
+
+#[test]
+fn a_third_resource_is_admitted_waited_for_and_preempted_like_the_others() {
+    let text = "NUM_CPUS = 8\nRANK = Urgent ?: 0\nMaxJobRetirementTime = 100";
+    let mut scheduler = Scheduler::new(policy_with_tapes(text, 3.0), at(0));
+    let refusal = scheduler.check(&[job_with_tapes(1, 4.0, &[])]).unwrap_err().0;
+    assert!(refusal.ends_with("it asks for 4 tapes, and this node has 3 (NUM_TAPES)"), "{refusal}");
+
+    scheduler.enqueue(job_with_tapes(1, 2.0, &[]), at(0));
+    scheduler.enqueue(job(2, &[]), at(0));
+    scheduler.enqueue(job_with_tapes(3, 2.0, &[]), at(0));
+    assert_eq!(settle(&mut scheduler, at(0)), ["start 1 in 1", "start 2 in 2"]);
+    let why = scheduler.why_waiting(id(3), at(0)).unwrap();
+    assert_eq!(why, "waiting for 1 CPU and 2 tapes; the node has 6 CPUs and 1 tape free");
+
+    scheduler.enqueue(job_with_tapes(4, 3.0, &[("Urgent", "1")]), at(1));
+    assert_eq!(settle(&mut scheduler, at(1)), ["retire 1 for preempted after 1m40s"]);
+    assert_eq!(scheduler.why_waiting(id(4), at(1)).unwrap(), "waiting for job 1 to make room");
+    scheduler.remove(id(1), at(2));
+    assert_eq!(settle(&mut scheduler, at(2)), ["start 4 in 1"]);
+    assert_eq!(scheduler.free().to_string(), "6 CPUs, 4G of memory and 0 tapes");
 }
 
 proptest! {
@@ -303,7 +283,7 @@ proptest! {
         let text = "NUM_CPUS = 6\nRANK = Level\nMaxJobRetirementTime = 9999";
         let mut scheduler = Scheduler::new(policy(text), at(0));
         for (number, (kind, cpus, level, which)) in (1..).zip(events) {
-            let mut known: Vec<JobId> = scheduler.jobs.keys().copied().collect();
+            let mut known: Vec<JobId> = scheduler.ads().map(|ad| ad.id).collect();
             known.sort();
             match (kind, known.is_empty()) {
                 (0, false) => scheduler.remove(*which.get(&known), at(number)),
@@ -314,26 +294,26 @@ proptest! {
                 }
             }
             settle(&mut scheduler, at(number));
-            let (running, waiting): (Vec<&Entry>, Vec<_>) =
-                scheduler.jobs.values().partition(|entry| entry.run.is_some());
-            let slots: BTreeSet<u32> = running.iter().flat_map(|it| &it.run).map(|run| run.slot).collect();
-            prop_assert_eq!(slots.len(), running.len());
-            let used: u64 = running.iter().map(|it| it.job.request().millicpus).sum();
-            prop_assert!(used <= 6000 && scheduler.room().millicpus == 6000 - used);
-            prop_assert_eq!(scheduler.queue.len(), waiting.len());
-            for entry in running {
-                let run = entry.run.as_ref().unwrap();
-                let by = run.displaced_by.map(|by| &scheduler.jobs[&by]);
-                prop_assert_eq!(run.status.phase == Phase::Retiring, by.is_some());
-                prop_assert!(by.is_none_or(|by| by.run.is_none() && by.rank > entry.rank));
+            let Scheduler { running, waiting, admission, .. } = &scheduler;
+            let slots: BTreeSet<u32> = running.iter().map(|it| it.progress().slot_number()).collect();
+            prop_assert_eq!(slots.len(), running.iter().count());
+            let used: f64 = running.iter().map(|it| it.job().ad.request.cpus()).sum();
+            prop_assert!(used <= 6.0 && scheduler.free().cpus() == 6.0 - used);
+            let in_line = std::iter::successors(waiting.next(None), |last| waiting.next(Some(*last)));
+            prop_assert_eq!(in_line.count(), waiting.iter().count());
+            for one in running.iter() {
+                let by = admission.reservations().preemptor_of(one.job().ad.id);
+                prop_assert_eq!(one.progress().status().phase == Phase::Retiring, by.is_some());
+                prop_assert!(by.is_none_or(|by| waiting.get(by).unwrap().rank > one.job().rank));
             }
-            if let Some((_, first)) = scheduler.queue.first() {
-                let request = scheduler.jobs[first].job.request();
-                prop_assert!(!scheduler.room().holds(request));
-                let sizes = scheduler.claims.get(first).into_iter().flatten();
-                let sizes: Vec<Resources> = sizes.map(|id| scheduler.jobs[id].job.request()).collect();
-                let freed = sizes.iter().fold(scheduler.room(), |all, more| all + *more);
-                prop_assert!(sizes.iter().all(|one| freed.holds(request) && !(freed - *one).holds(request)));
+            if let Some(first) = waiting.next(None) {
+                let request = &waiting.get(first.job()).unwrap().ad.request;
+                prop_assert!(!scheduler.free().covers(request));
+                let victims = admission.reservations().victims_of(first.job()).iter();
+                let sizes: Vec<_> = victims.map(|id| &running.get(*id).unwrap().job().ad.request).collect();
+                let mut freed = scheduler.free();
+                sizes.iter().for_each(|more| freed += more);
+                prop_assert!(sizes.iter().all(|one| freed.covers(request) && !freed.minus(one).covers(request)));
             }
         }
     }

@@ -1,16 +1,16 @@
-//! A job, as policy knows it.
+//! A job, as a policy sees it.
 
 use std::sync::Arc;
 
-use super::Needs;
-use super::attributes::JobAttribute;
+use super::attributes::{JobAttribute, Supplied, SuppliedAttributes};
+use super::needs::Needs;
 use crate::htcondor::classad::{Ad, Expr, Name};
 use crate::htcondor::config::quoted;
 use crate::job::{Invalid, JobId, JobSpec, Owner, Resources, plain};
 
 #[derive(Debug, Clone)]
-pub struct Job {
-    /// Among jobs of one rank, the lower id goes first. [`super::Scheduler::check`] ignores it.
+pub struct JobAd {
+    /// Among jobs of one rank, the lower id goes first. `Scheduler::check` ignores it.
     pub id: JobId,
     /// Counts from 1.
     pub attempt: u32,
@@ -18,11 +18,14 @@ pub struct Job {
     pub owner: Owner,
     /// Unix time.
     pub submitted: i64,
+    pub request: Resources,
+    /// Those that its owner gave. The others are worked out as they are read.
     pub attributes: Ad,
+    /// What `attributes` read.
     pub needs: Needs,
 }
 
-impl Job {
+impl JobAd {
     pub const MAX_ATTRIBUTES: usize = 128;
     /// Of all names and expressions together.
     pub const MAX_ATTRIBUTE_BYTES: usize = 16 << 10;
@@ -43,39 +46,33 @@ impl Job {
                 spec.attrs.len()
             )));
         }
+        let supplied = SuppliedAttributes::built_in();
         let (mut attributes, mut needs) = (Ad::default(), Needs::NOTHING);
         for (name, text) in &spec.attrs {
             let (name, expr) = parse_attribute(name, text)?;
-            if let Some(ours) = JobAttribute::named(&name) {
-                return Err(forged(ours));
+            if let Some(ours) = supplied.job.get(&name) {
+                return Err(reserved_name(ours));
             }
             if attributes.get(&name).is_some() {
                 return Err(Invalid(format!("the attribute {name} is given twice")));
             }
-            needs = needs | Needs::of(&expr, |_| false);
+            needs = needs | supplied.needs_of(&expr, |_| false);
             attributes.insert(name, expr);
         }
-        Ok(Self { id, attempt: 1, spec, owner, submitted, attributes, needs })
-    }
-
-    pub fn request(&self) -> Resources {
-        Resources {
-            millicpus: self.spec.cpus_requested().thousandths(),
-            memory: self.spec.memory_requested().unwrap_or_default(),
-        }
+        let request = Resources::requested_by(&spec);
+        Ok(Self { id, attempt: 1, spec, owner, submitted, request, attributes, needs })
     }
 }
 
-fn forged(attribute: JobAttribute) -> Invalid {
-    let cure = match attribute {
-        JobAttribute::RequestCpus => "use --request-cpus",
-        JobAttribute::RequestMemory => "use --request-memory",
-        _ => "choose another name",
+fn reserved_name(ours: &Supplied<JobAttribute>) -> Invalid {
+    let cure = match &ours.attribute {
+        JobAttribute::Request(resource) => format!("use --request-{}", resource.lowercase()),
+        _ => "choose another name".into(),
     };
-    Invalid(format!("jobpen sets the attribute {} itself; {cure}", attribute.name()))
+    Invalid(format!("jobpen sets the attribute {} itself; {cure}", ours.name))
 }
 
-/// The two halves of a `NAME=EXPR`.
+/// Parses the two halves of a `NAME=EXPR`.
 pub fn parse_attribute(name: &str, text: &str) -> Result<(Name, Expr), Invalid> {
     const MAX_NAME_BYTES: usize = 255;
     let name = Name::from(name.trim());

@@ -1,0 +1,171 @@
+//! Nodes and jobs for the unit tests. Tapes are a resource that only these tests have.
+
+use super::decision::Decision;
+use super::flapping::FlapDetector;
+use super::machine::Machine;
+use super::polling::Polling;
+use super::progress::Progress;
+use super::rank::{Rank, RankedJob};
+use super::reservations::Reservations;
+use super::review::{Review, ReviewContext};
+use super::running_job::RunningJob;
+use super::waiting::WaitingJobs;
+use crate::htcondor::config::{Config, Host};
+use crate::job::{
+    Amount, CPUS, Invalid, JobId, JobSpec, Moment, Owner, Phase, ResourceName, Resources, Size,
+    Span, Unit,
+};
+use crate::lifecycle::Order;
+use crate::policy::{JobAd, Now, Policy, Status};
+
+pub const UID: u32 = 1000;
+
+pub const RUNNING: Status = Status {
+    phase: Phase::Running,
+    suspended_by_policy: false,
+    suspended_by_others: false,
+    cause: None,
+    stuck: false,
+    running_time: Span::ZERO,
+    suspended_time: Span::ZERO,
+};
+
+pub fn policy(text: &str) -> Policy {
+    let host = Host { cpus: 2, memory: Size::from_mib(4096), ..Host::default() };
+    Policy::compile(&Config::parse("test.conf", text, &host).unwrap(), &host).unwrap()
+}
+
+pub fn at(seconds: u64) -> Now {
+    let moment = Moment(0) + Span::from_secs(10_000 + seconds);
+    Now { moment, unix: 1_700_000_000 + seconds.cast_signed(), utc_offset: 0 }
+}
+
+pub fn id(number: u64) -> JobId {
+    JobId::Agent(number)
+}
+
+pub fn try_job(number: u64, cpus: f64, attrs: &[(&str, &str)]) -> Result<JobAd, Invalid> {
+    let spec = JobSpec {
+        request_cpus: cpus.try_into().ok(),
+        attrs: attrs.iter().map(|&(name, text)| (name.into(), text.into())).collect(),
+        ..JobSpec::default()
+    };
+    JobAd::new(id(number), spec.into(), Owner { name: "ann".into(), uid: UID }, 0)
+}
+
+pub fn job(number: u64, attrs: &[(&str, &str)]) -> JobAd {
+    try_job(number, 1.0, attrs).unwrap()
+}
+
+pub fn cpus(count: f64) -> Resources {
+    Resources::from_iter([(&*CPUS, Amount::from_count(count))])
+}
+
+fn tapes(count: f64) -> Resources {
+    let unit = Unit::Count { one: "tape".into(), many: "tapes".into() };
+    Resources::from_iter([(
+        &ResourceName::new("Tapes", unit, "NUM_TAPES"),
+        Amount::from_count(count),
+    )])
+}
+
+pub fn policy_with_tapes(text: &str, count: f64) -> Policy {
+    let mut policy = policy(text);
+    policy.settings.capacity += &tapes(count);
+    policy
+}
+
+pub fn job_with_tapes(number: u64, count: f64, attrs: &[(&str, &str)]) -> JobAd {
+    let mut job = job(number, attrs);
+    job.request += &tapes(count);
+    job
+}
+
+pub fn machine(text: &str) -> Machine {
+    Machine::new(policy(text), at(0).moment)
+}
+
+pub fn ranked(ad: JobAd, rank: f64) -> RankedJob {
+    RankedJob { ad, rank: Rank(rank), flapping: FlapDetector::new(false) }
+}
+
+pub fn started(job: RankedJob, second: u64) -> RunningJob {
+    RunningJob::start(job, machine("").free_slot(), Span::ZERO, at(second).moment)
+}
+
+/// Each decision in a few words.
+pub fn summaries(decisions: Vec<Decision>) -> Vec<String> {
+    let summary = |decision| match decision {
+        Decision::Start { job, slot, .. } => format!("start {job} in {slot}"),
+        Decision::Order { job, order } => match order {
+            Order::Retire { cause, after, .. } => format!("retire {job} for {cause} after {after}"),
+            Order::Reprieve { .. } => format!("reprieve {job}"),
+            Order::Suspend { .. } => format!("suspend {job}"),
+            Order::Continue { .. } => format!("continue {job}"),
+            Order::Vacate { .. } => format!("vacate {job}"),
+            Order::Kill { .. } => format!("kill {job}"),
+        },
+        Decision::Reclaim { job } => format!("reclaim {job}"),
+        Decision::Flapping { job, .. } => format!("flapping {job}"),
+        Decision::Notice(line) => line,
+    };
+    decisions.into_iter().map(summary).collect()
+}
+
+/// The parts that a review reads.
+pub struct ReviewedNode {
+    machine: Machine,
+    polling: Polling,
+    pub waiting: WaitingJobs,
+    pub reservations: Reservations,
+    pub is_admitting: bool,
+}
+
+impl ReviewedNode {
+    pub fn new(text: &str) -> Self {
+        Self {
+            machine: machine(text),
+            polling: Polling::default(),
+            waiting: WaitingJobs::default(),
+            reservations: Reservations::default(),
+            is_admitting: false,
+        }
+    }
+
+    pub fn context(&self) -> ReviewContext<'_> {
+        let Self { machine, polling, waiting, reservations, is_admitting } = self;
+        ReviewContext {
+            machine,
+            polling,
+            waiting,
+            reservations,
+            is_admitting: *is_admitting,
+            now: at(0),
+        }
+    }
+}
+
+/// Job 1, just started.
+pub struct JobUnderReview {
+    pub node: ReviewedNode,
+    job: RankedJob,
+    progress: Progress,
+}
+
+impl JobUnderReview {
+    pub fn new(text: &str) -> Self {
+        let node = ReviewedNode::new(text);
+        let progress = Progress::new(node.machine.free_slot(), at(0).moment);
+        Self { node, job: ranked(job(1, &[]), 0.0), progress }
+    }
+
+    pub fn set(&mut self, name: &str, expr: &str) {
+        self.node.machine.set(&[(name.into(), expr.into())]).unwrap();
+    }
+
+    /// Gives what `part` returns, and the decisions that it made.
+    pub fn review<T>(&mut self, part: impl FnOnce(&mut Review) -> T) -> (T, Vec<String>) {
+        let mut review = Review::begin(self.node.context(), &mut self.job, &mut self.progress);
+        (part(&mut review), summaries(review.finish()))
+    }
+}

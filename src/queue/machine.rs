@@ -1,0 +1,256 @@
+//! The node as a policy sees it: the rules in force, the readings, and the slots.
+
+use super::evaluator::{KnobEvaluator, KnobNotices, StepCounter};
+use super::occupancy::Occupancy;
+use super::overrides::Overrides;
+use super::rank::Rank;
+use crate::htcondor::classad::{Expr, Found, Name, Side, Value};
+use crate::job::{Invalid, Moment, Resources};
+use crate::policy::slot::{Activity, Slot, SlotState, Timed};
+use crate::policy::slot_ads::{NodeFacts, SlotAds};
+use crate::policy::{JobAd, Knob, Needs, Now, Policy, Readings, Rulebook, Settings};
+
+pub struct Machine {
+    policy: Policy,
+    overrides: Overrides,
+    /// The policy's rules, with the overrides on top.
+    book: Rulebook,
+    readings: Readings,
+    is_draining: bool,
+    occupancy: Occupancy,
+    /// These two are the same for every slot that has no job.
+    idle_state: Timed<SlotState>,
+    idle_cpu_busy: Timed<bool>,
+    /// The load that is not the jobs'. It is an expression so that overrides apply to it.
+    foreign_load: Expr,
+    steps: StepCounter,
+    notices: KnobNotices,
+}
+
+impl Machine {
+    pub fn new(policy: Policy, now: Moment) -> Self {
+        Self {
+            book: Rulebook::new(&policy, []),
+            occupancy: Occupancy::new(&policy.settings.capacity),
+            policy,
+            overrides: Overrides::default(),
+            readings: Readings::default(),
+            is_draining: false,
+            idle_state: Timed::new(SlotState::Unclaimed, now),
+            idle_cpu_busy: Timed::new(false, now),
+            foreign_load: "LoadAvg - CondorLoadAvg".parse().unwrap_or(Value::Error.into()),
+            steps: StepCounter::default(),
+            notices: KnobNotices::default(),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.policy.settings
+    }
+
+    pub fn book(&self) -> &Rulebook {
+        &self.book
+    }
+
+    pub fn has_rank(&self) -> bool {
+        self.book.knob(Knob::Rank).is_some()
+    }
+
+    pub fn reload(&mut self, policy: Policy) {
+        self.occupancy.set_capacity(&policy.settings.capacity);
+        self.policy = policy;
+        self.notices.reset();
+        self.rebuild_book();
+    }
+
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
+    }
+
+    pub fn set(&mut self, attributes: &[(String, String)]) -> Result<(), Invalid> {
+        self.overrides.set(attributes)?;
+        self.rebuild_book();
+        Ok(())
+    }
+
+    pub fn unset(&mut self, name: &str) -> bool {
+        let was_set = self.overrides.unset(name);
+        self.rebuild_book();
+        was_set
+    }
+
+    fn rebuild_book(&mut self) {
+        self.book = Rulebook::new(&self.policy, self.overrides.rules());
+    }
+
+    pub fn set_readings(&mut self, readings: Readings) {
+        self.readings = readings;
+    }
+
+    pub fn set_draining(&mut self, is_draining: bool) {
+        self.is_draining = is_draining;
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining
+    }
+
+    pub fn occupancy(&self) -> &Occupancy {
+        &self.occupancy
+    }
+
+    /// Takes the slot `wanted`, or another if that is in use. Gives it without its job.
+    pub fn take_slot(&mut self, wanted: u32, request: &Resources) -> Slot<'_> {
+        let number = self.occupancy.take(wanted, request);
+        Slot { number, ..self.free_slot() }
+    }
+
+    pub fn release_slot(&mut self, number: u32, request: &Resources, now: Moment) {
+        self.occupancy.release(number, request);
+        self.idle_state.since = now;
+    }
+
+    /// The lowest slot that has no job, with all that is free.
+    pub fn free_slot(&self) -> Slot<'_> {
+        Slot {
+            number: self.occupancy.lowest_free_slot(),
+            resources: self.occupancy.free(),
+            state: self.idle_state,
+            activity: Timed::new(Activity::Idle, self.idle_state.since),
+            cpu_busy: self.idle_cpu_busy,
+            job: None,
+        }
+    }
+
+    /// Brings `State` and `CpuIsBusy` of the slots with no job up to date.
+    pub fn refresh_free_slot(&mut self, needs: Needs, now: Now) {
+        let slot = self.free_slot();
+        let is_busy = self.is_cpu_busy(slot, needs, now);
+        let unclaimed = Slot { state: Timed::new(SlotState::Unclaimed, slot.state.since), ..slot };
+        let state = match self.knobs(unclaimed, None, now).value(Knob::IsOwner).is_true() {
+            _ if self.is_draining => SlotState::Drained,
+            true => SlotState::Owner,
+            false => SlotState::Unclaimed,
+        };
+        self.idle_cpu_busy.set(is_busy, now.moment);
+        self.idle_state.set(state, now.moment);
+    }
+
+    /// It is worked out only if `needs` says that something reads it.
+    pub fn is_cpu_busy(&self, slot: Slot, needs: Needs, now: Now) -> bool {
+        needs.has(Needs::CPU_BUSY) && {
+            let load = self.knobs(slot, None, now).eval(Side::My, &self.foreign_load);
+            load.number().is_some_and(|load| load + 1e-9 >= self.settings().high_load)
+        }
+    }
+
+    fn ads<'a>(&'a self, slot: Slot<'a>, job: Option<&'a JobAd>, now: Now) -> SlotAds<'a> {
+        let node = NodeFacts {
+            policy: &self.policy,
+            book: &self.book,
+            readings: &self.readings,
+            draining: self.is_draining,
+            last_slot: self.occupancy.last_slot(),
+        };
+        SlotAds::new(node, slot, job, now)
+    }
+
+    pub fn knobs<'a>(
+        &'a self,
+        slot: Slot<'a>,
+        job: Option<&'a JobAd>,
+        now: Now,
+    ) -> KnobEvaluator<'a> {
+        KnobEvaluator::new(self.ads(slot, job, now), &self.steps, &self.notices)
+    }
+
+    /// Every job is ranked in the same empty slot, so that equal jobs have equal ranks.
+    fn knobs_for_rank<'a>(&'a self, job: &'a JobAd, now: Now) -> KnobEvaluator<'a> {
+        let slot = Slot { number: 1, resources: &self.settings().capacity, ..self.free_slot() };
+        self.knobs(slot, Some(job), now)
+    }
+
+    pub fn rank(&self, job: &JobAd, now: Now) -> Rank {
+        Rank(self.knobs_for_rank(job, now).number(Knob::Rank).unwrap_or(0.0))
+    }
+
+    pub fn explain_rank(&self, job: &JobAd, now: Now) -> String {
+        self.knobs_for_rank(job, now).because(Knob::Rank)
+    }
+
+    /// The machine ad of the lowest free slot, by name.
+    pub fn attributes(&self, now: Now) -> Vec<(Name, Value)> {
+        let ads = self.ads(self.free_slot(), None, now);
+        let context = ads.context();
+        let mut names = context.my.names();
+        names.sort_by_cached_key(|name| name.as_str().to_ascii_lowercase());
+        let valued = |name: Name| {
+            let value = match context.my.find(&name)? {
+                Found::Value(value) => value,
+                Found::Expr(expr) => context.eval(expr),
+            };
+            Some((name, value))
+        };
+        names.into_iter().filter_map(valued).collect()
+    }
+
+    pub fn steps(&self) -> &StepCounter {
+        &self.steps
+    }
+
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.notices.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::queue::fixtures::{at, job, job_with_tapes, policy, policy_with_tapes};
+
+    fn attribute(machine: &Machine, name: &str) -> String {
+        let all = machine.attributes(at(0));
+        all.iter().find(|(it, _)| it.is(name)).unwrap().1.to_string()
+    }
+
+    #[test]
+    fn every_resource_of_the_node_has_its_three_attributes() {
+        let mut machine =
+            Machine::new(policy_with_tapes("RANK = RequestTapes ?: -1", 3.0), at(0).moment);
+        let reader = job_with_tapes(1, 2.0, &[]);
+        machine.take_slot(1, &reader.request);
+        let names = ["TotalTapes", "Tapes", "TotalCpus", "Cpus", "TotalMemory", "Memory"];
+        assert_eq!(
+            names.map(|name| attribute(&machine, name)),
+            ["3", "1", "2", "1", "4096", "4096"]
+        );
+        assert_eq!(machine.rank(&reader, at(0)), Rank(2.0));
+        assert_eq!(machine.rank(&job(2, &[("RequestTapes", "9")]), at(0)), Rank(-1.0));
+    }
+
+    #[test]
+    fn the_state_of_a_free_slot_follows_is_owner_and_a_drain() {
+        let mut machine = Machine::new(policy("IS_OWNER = Here =?= true"), at(0).moment);
+        let state = |machine: &mut Machine| {
+            machine.refresh_free_slot(Needs::NOTHING, at(0));
+            machine.free_slot().state.value
+        };
+        assert_eq!(state(&mut machine), SlotState::Unclaimed);
+        machine.set(&[("Here".into(), "true".into())]).unwrap();
+        assert_eq!(state(&mut machine), SlotState::Owner);
+        machine.set_draining(true);
+        assert_eq!(state(&mut machine), SlotState::Drained);
+    }
+
+    #[test]
+    fn a_knob_with_no_answer_gets_one_notice_for_each_configuration() {
+        let mut machine = Machine::new(policy("RANK = Missing"), at(0).moment);
+        let notices = |machine: &mut Machine| {
+            machine.rank(&job(1, &[]), at(0));
+            machine.take_notices().len()
+        };
+        assert_eq!([notices(&mut machine), notices(&mut machine)], [1, 0]);
+        machine.reload(policy("RANK = Missing"));
+        assert_eq!(notices(&mut machine), 1);
+    }
+}

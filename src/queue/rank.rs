@@ -1,0 +1,31 @@
+//! A job's rank, and what else the scheduler keeps of it from one attempt to the next.
+
+use std::cmp::Ordering;
+
+use super::flapping::FlapDetector;
+use crate::policy::JobAd;
+
+pub struct RankedJob {
+    pub ad: JobAd,
+    pub rank: Rank,
+    pub flapping: FlapDetector,
+}
+
+/// A value of `RANK`, never NaN.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rank(pub f64);
+
+impl Eq for Rank {}
+
+impl Ord for Rank {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Adding zero turns -0 into 0.
+        (self.0 + 0.0).total_cmp(&(other.0 + 0.0))
+    }
+}
+
+impl PartialOrd for Rank {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}

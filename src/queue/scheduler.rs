@@ -1,0 +1,288 @@
+//! Hands each event to the parts that it concerns, and gathers their decisions.
+
+#[cfg(test)]
+mod tests;
+
+use super::admission::Admission;
+use super::decision::Decision;
+use super::evaluator::StepCounter;
+use super::flapping::FlapDetector;
+use super::machine::Machine;
+use super::polling::Polling;
+use super::rank::RankedJob;
+use super::review::ReviewContext;
+use super::running::RunningJobs;
+use super::running_job::{Adopted, RunningJob};
+use super::submission;
+use super::waiting::WaitingJobs;
+use crate::htcondor::classad::{Name, Value};
+use crate::job::{Invalid, JobId, Moment, Resources};
+use crate::policy::{JobAd, Needs, Now, Policy, Readings, Settings, Status};
+
+/// The steps of evaluation that one [`Scheduler::decide`] may spend on waiting jobs. It may spend
+/// as many again on running jobs, so that a long queue does not delay a suspension.
+const STEPS_PER_CALL: u64 = 200_000;
+
+pub struct Scheduler {
+    machine: Machine,
+    polling: Polling,
+    waiting: WaitingJobs,
+    running: RunningJobs,
+    admission: Admission,
+    /// Jobs whose rank may be out of date. Admission waits until there are none.
+    to_rank: Vec<JobId>,
+    decisions: Vec<Decision>,
+}
+
+impl Scheduler {
+    pub fn new(policy: Policy, now: Now) -> Self {
+        let mut scheduler = Self {
+            machine: Machine::new(policy, now.moment),
+            polling: Polling::default(),
+            waiting: WaitingJobs::default(),
+            running: RunningJobs::default(),
+            admission: Admission::default(),
+            to_rank: Vec::new(),
+            decisions: Vec::new(),
+        };
+        scheduler.rules_changed(false);
+        scheduler
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.machine.settings()
+    }
+
+    /// Running jobs keep their ladders, and their resources even if the node now has less.
+    pub fn reload(&mut self, policy: Policy) {
+        let had_rank = self.machine.has_rank();
+        self.machine.reload(policy);
+        self.rules_changed(had_rank);
+    }
+
+    /// Sets machine attributes from their names and expressions: all of them, or none.
+    pub fn set(&mut self, attributes: &[(String, String)]) -> Result<(), Invalid> {
+        let had_rank = self.machine.has_rank();
+        self.machine.set(attributes)?;
+        self.rules_changed(had_rank);
+        Ok(())
+    }
+
+    /// Whether the attribute was set.
+    pub fn unset(&mut self, name: &str) -> bool {
+        let had_rank = self.machine.has_rank();
+        let was_set = self.machine.unset(name);
+        self.rules_changed(had_rank);
+        was_set
+    }
+
+    /// What [`Self::set`] would need to bring the present overrides back.
+    pub fn overrides(&self) -> Vec<(String, String)> {
+        self.machine.overrides().texts()
+    }
+
+    fn rules_changed(&mut self, had_rank: bool) {
+        self.polling.set_rules(self.machine.book());
+        if had_rank || self.machine.has_rank() {
+            self.to_rank = self.ads().map(|ad| ad.id).collect();
+        }
+        self.reconsider_waiting_jobs();
+        self.running.rules_changed();
+    }
+
+    fn ads(&self) -> impl Iterator<Item = &JobAd> {
+        self.waiting.iter().chain(self.running.iter().map(RunningJob::job)).map(|job| &job.ad)
+    }
+
+    fn reconsider_waiting_jobs(&mut self) {
+        self.waiting.reconsider_all();
+        self.admission.request_pass();
+    }
+
+    /// Starts a drain, or cancels it. Jobs that are still retiring then run on.
+    pub fn drain(&mut self, draining: bool) {
+        self.machine.set_draining(draining);
+        self.reconsider_waiting_jobs();
+        self.running.request_review_of_all();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.machine.is_draining()
+    }
+
+    /// Starts no more jobs, as the agent is shutting down.
+    pub fn close(&mut self) {
+        self.admission.close();
+    }
+
+    /// Refuses jobs of one user that could never start, or that are too many.
+    pub fn check(&self, jobs: &[JobAd]) -> Result<(), Invalid> {
+        submission::check(jobs, self.settings(), &self.waiting)
+    }
+
+    pub fn enqueue(&mut self, job: JobAd, now: Now) {
+        let job = self.register(job, FlapDetector::new(false), now);
+        self.admission.queue_changed_at(self.waiting.insert(job));
+    }
+
+    pub fn adopt(&mut self, job: JobAd, adopted: Adopted, now: Now) {
+        let (id, job) = (job.id, self.register(job, FlapDetector::new(adopted.flapped), now));
+        let slot = self.machine.take_slot(adopted.slot, &job.ad.request);
+        self.running.insert(RunningJob::adopt(job, slot, adopted, now));
+        self.running.request_review(id);
+        self.admission.request_pass();
+    }
+
+    /// The job replaces any that has its id.
+    fn register(&mut self, ad: JobAd, flapping: FlapDetector, now: Now) -> RankedJob {
+        self.remove(ad.id, now);
+        self.polling.add_job(&ad);
+        RankedJob { rank: self.machine.rank(&ad, now), ad, flapping }
+    }
+
+    pub fn update(&mut self, id: JobId, status: Status, now: Now) {
+        let Some(before) = self.running.report(id, status, now.moment) else { return };
+        // These two change which jobs preemption chooses.
+        let leaving = |status: Status| (status.is_stopping(), status.stuck);
+        if self.machine.has_rank() && leaving(status) != leaving(before) {
+            self.admission.request_pass();
+        }
+    }
+
+    /// Forgets a job, pending or not.
+    pub fn remove(&mut self, id: JobId, now: Now) {
+        if let Some(job) = self.take(id, now) {
+            self.polling.remove_job(&job.ad);
+        }
+    }
+
+    /// Puts a job that has finished back at its old place in the queue, for another attempt.
+    pub fn requeue(&mut self, id: JobId, now: Now) {
+        let retirement = self.running.get(id).map(RunningJob::retirement);
+        let why_evicted = retirement.and_then(|it| it.eviction_reason()).map(str::to_owned);
+        let Some(mut job) = self.take(id, now) else { return };
+        job.ad.attempt = job.ad.attempt.saturating_add(1);
+        if let Some(why) = why_evicted
+            && let Some(how_often) = job.flapping.count_cycle(now.moment)
+        {
+            let reason = format!("stopped {how_often} ({why}), and START lets it in again");
+            self.decisions.push(Decision::Flapping { job: id, reason });
+        }
+        self.admission.queue_changed_at(self.waiting.insert(job));
+    }
+
+    /// Takes a job out of the queue, or out of its slot.
+    fn take(&mut self, id: JobId, now: Now) -> Option<RankedJob> {
+        if let Some((job, position)) = self.waiting.remove(id) {
+            if let Some(position) = position {
+                self.admission.queue_changed_at(position);
+            }
+            return Some(job);
+        }
+        let running = self.running.remove(id)?;
+        let slot = running.progress().slot_number();
+        self.machine.release_slot(slot, &running.job().ad.request, now.moment);
+        self.waiting.reconsider_a_few();
+        self.admission.job_ended(id);
+        Some(running.into_job())
+    }
+
+    /// What [`Self::poll`] should be given.
+    pub fn needs(&self) -> Needs {
+        self.polling.needs()
+    }
+
+    pub fn next_poll(&self) -> Option<Moment> {
+        let may_start_a_job = self.admission.is_open(&self.machine) && !self.waiting.is_empty();
+        let may_affect_a_job = self.polling.affects_running_jobs() && !self.running.is_empty();
+        let next = self.polling.next(self.settings().polling_interval);
+        next.filter(|_| may_start_a_job || may_affect_a_job)
+    }
+
+    /// Takes in fresh readings. It may be called early, as for `jobpen node`.
+    pub fn poll(&mut self, mut readings: Readings, now: Now) {
+        for (id, readings) in readings.jobs.drain(..) {
+            self.running.set_readings(id, readings, now.moment);
+        }
+        self.machine.set_readings(readings);
+        self.polling.record_poll(now.moment);
+        // If each poll began anew, the end of a long queue might never be reached.
+        if !self.admission.was_interrupted() {
+            if self.machine.has_rank() {
+                let varying = self.ads().filter(|ad| self.polling.can_change_rank(ad));
+                self.to_rank = varying.map(|ad| ad.id).collect();
+            }
+            self.reconsider_waiting_jobs();
+        }
+        if self.polling.affects_running_jobs() {
+            self.running.request_review_of_all();
+        }
+    }
+
+    /// Whether [`Self::decide`] has more to do.
+    pub fn has_work(&self) -> bool {
+        self.admission.is_due()
+            || self.running.is_review_due()
+            || !self.to_rank.is_empty()
+            || !self.decisions.is_empty()
+    }
+
+    /// Looks at what has changed, for a few milliseconds at most. Carry out the result in order.
+    pub fn decide(&mut self, now: Now) -> Vec<Decision> {
+        let mut decisions = std::mem::take(&mut self.decisions);
+        let step_limit = self.machine.steps().total() + STEPS_PER_CALL;
+        self.update_ranks(step_limit, now);
+        if !self.to_rank.is_empty() {
+            self.admission.postpone();
+        } else if self.admission.is_due() {
+            self.machine.refresh_free_slot(self.needs(), now);
+            let Self { admission, machine, waiting, running, .. } = self;
+            decisions.extend(admission.pass(machine, waiting, running, step_limit, now));
+        }
+        let context = ReviewContext {
+            machine: &self.machine,
+            polling: &self.polling,
+            waiting: &self.waiting,
+            reservations: self.admission.reservations(),
+            is_admitting: self.admission.is_due(),
+            now,
+        };
+        let step_limit = self.machine.steps().total() + STEPS_PER_CALL;
+        decisions.extend(self.running.review(context, step_limit));
+        decisions.extend(self.machine.take_notices().into_iter().map(Decision::Notice));
+        decisions
+    }
+
+    fn update_ranks(&mut self, step_limit: u64, now: Now) {
+        while self.machine.steps().total() < step_limit
+            && let Some(id) = self.to_rank.pop()
+        {
+            self.machine.steps().add(StepCounter::PER_JOB);
+            if let Some(job) = self.waiting.get(id) {
+                self.waiting.set_rank(id, self.machine.rank(&job.ad, now));
+            } else if let Some(running) = self.running.get(id) {
+                self.running.set_rank(id, self.machine.rank(&running.job().ad, now));
+            }
+        }
+    }
+
+    /// Why a job is still pending, or `None` if it is not.
+    pub fn why_waiting(&self, id: JobId, now: Now) -> Option<String> {
+        self.admission.why_waiting(id, &self.machine, &self.waiting, now)
+    }
+
+    /// What no running job has, of every resource of the node.
+    pub fn free(&self) -> Resources {
+        self.machine.occupancy().free().clone()
+    }
+
+    // TRANSITION
+    pub fn room(&self) -> Resources {
+        self.free()
+    }
+
+    /// The machine ad of the lowest free slot, by name. Poll first, for fresh readings.
+    pub fn machine_attributes(&self, now: Now) -> Vec<(Name, Value)> {
+        self.machine.attributes(now)
+    }
+}

@@ -1,0 +1,151 @@
+//! One waiting job against one slot: whether it may start there, and under which rules.
+
+use super::evaluator::KnobEvaluator;
+use super::machine::Machine;
+use super::progress::Progress;
+use super::rank::RankedJob;
+use super::submission::too_large;
+use crate::htcondor::classad::{Side, Value};
+use crate::job::{Ladder, Span, plain};
+use crate::lifecycle::Rules;
+use crate::policy::slot::Slot;
+use crate::policy::{Knob, Now, brief};
+
+/// What keeps a job from starting, however much is free.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Obstacle {
+    TooLarge,
+    /// `START`, which did not look at the job, and so refuses every other job too.
+    StartForAll,
+    Start,
+    Requirements,
+    /// It was requeued, and `PREEMPT` would stop it again at once.
+    Preempt,
+}
+
+pub struct SlotMatch<'a> {
+    machine: &'a Machine,
+    job: &'a RankedJob,
+    slot: Slot<'a>,
+    now: Now,
+}
+
+impl<'a> SlotMatch<'a> {
+    pub fn new(machine: &'a Machine, job: &'a RankedJob, slot: Slot<'a>, now: Now) -> Self {
+        Self { machine, job, slot, now }
+    }
+
+    fn knobs(&self) -> KnobEvaluator<'a> {
+        self.machine.knobs(self.slot, Some(&self.job.ad), self.now)
+    }
+
+    /// What the knobs would say just after the job started.
+    fn knobs_once_started(&self) -> KnobEvaluator<'a> {
+        let (job, now) = (self.job, self.now.moment);
+        let slot = Progress::new(self.slot, now).slot(&job.ad.request, job.rank, now);
+        self.machine.knobs(slot, Some(&job.ad), self.now)
+    }
+
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        if !self.machine.settings().capacity.covers(&self.job.ad.request) {
+            return Some(Obstacle::TooLarge);
+        }
+        let knobs = self.knobs();
+        if !knobs.is_true(Knob::Start) {
+            return Some(if knobs.ads().job_was_read() {
+                Obstacle::Start
+            } else {
+                Obstacle::StartForAll
+            });
+        }
+        let requirements = knobs.job_attribute("Requirements");
+        if requirements.is_some_and(|expr| !knobs.eval(Side::Target, expr).is_true()) {
+            return Some(Obstacle::Requirements);
+        }
+        (self.job.ad.attempt > 1 && self.knobs_once_started().preempts())
+            .then_some(Obstacle::Preempt)
+    }
+
+    /// The obstacle in words, if there is one.
+    pub fn explain_obstacle(&self) -> Option<String> {
+        let knobs = self.knobs();
+        let shown = |value: &Value| plain(brief(value)).to_string();
+        Some(match self.obstacle()? {
+            Obstacle::TooLarge => {
+                too_large(&self.job.ad.request, &self.machine.settings().capacity)?
+            }
+            Obstacle::Start | Obstacle::StartForAll => {
+                let value = shown(&knobs.value(Knob::Start));
+                format!("START is {value}: {}", knobs.because(Knob::Start))
+            }
+            Obstacle::Requirements => {
+                let expr = knobs.job_attribute("Requirements")?;
+                let evaluation = knobs.ads().context().run(Side::Target, expr);
+                let why = match evaluation.exceeded {
+                    Some(limit) => limit.to_string(),
+                    None => knobs.explain(Side::Target, expr, &[]),
+                };
+                format!("Requirements is {}: {why}", shown(&evaluation.value))
+            }
+            Obstacle::Preempt => {
+                let why = self.knobs_once_started().reason(Knob::Preempt);
+                format!("it would be stopped again at once ({why})")
+            }
+        })
+    }
+
+    /// The reason of the `flapping` event for [`Obstacle::Preempt`].
+    pub fn explain_flapping(&self) -> String {
+        let start = self.knobs().reason(Knob::Start);
+        let preempt = self.knobs_once_started().reason(Knob::Preempt);
+        format!("it may start ({start}) but would be stopped at once ({preempt}), so it waits")
+    }
+
+    pub fn explain_start(&self) -> String {
+        let (knobs, number) = (self.knobs(), self.slot.number);
+        match knobs.is_set(Knob::Start) {
+            true => format!("slot {number}; {}", knobs.reason(Knob::Start)),
+            false => format!("slot {number} has room for {}", self.job.ad.request),
+        }
+    }
+
+    /// `MachineMaxVacateTime` caps every grace. It is also the grace of a job that names none, if
+    /// the knob is set or the job comes from a submit file.
+    pub fn rules(&self) -> Rules {
+        let (knobs, knob) = (self.knobs_once_started(), Knob::MachineMaxVacateTime);
+        let (spec, settings) = (&self.job.ad.spec, self.machine.settings());
+        let set = knobs.is_set(knob).then(|| knobs.number(knob)).flatten();
+        let cap = set.or(knob.default().number()).map(Span::clamped);
+        let takes_cap = set.is_some() || spec.process.is_some();
+        let grace = cap.filter(|_| takes_cap).unwrap_or(Ladder::DEFAULT_GRACE);
+        Rules {
+            grace_cap: cap,
+            killing_timeout: settings.killing_timeout,
+            ..Rules::new(spec, spec.ladder_or(settings.kill_signal, grace))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::JobAd;
+    use crate::queue::fixtures::{at, job, machine, ranked};
+
+    #[test]
+    fn each_obstacle_is_told_from_the_others() {
+        for (text, attempt, attrs, expected) in [
+            ("NUM_CPUS = 0.5", 1, &[][..], Some(Obstacle::TooLarge)),
+            ("START = Draining", 1, &[], Some(Obstacle::StartForAll)),
+            ("START = Owner == \"eve\"", 1, &[], Some(Obstacle::Start)),
+            ("", 1, &[("Requirements", "Cpus > 2")], Some(Obstacle::Requirements)),
+            ("PREEMPT = Cpus == 1 && Memory == TotalMemory", 2, &[], Some(Obstacle::Preempt)),
+            ("PREEMPT = true", 1, &[], None),
+        ] {
+            let (machine, job) = (machine(text), ranked(JobAd { attempt, ..job(1, attrs) }, 0.0));
+            let in_slot = SlotMatch::new(&machine, &job, machine.free_slot(), at(0));
+            assert_eq!(in_slot.obstacle(), expected, "{text}");
+            assert_eq!(in_slot.explain_obstacle().is_some(), expected.is_some(), "{text}");
+        }
+    }
+}

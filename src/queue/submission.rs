@@ -1,0 +1,74 @@
+//! The jobs that a node refuses outright.
+
+use super::waiting::WaitingJobs;
+use crate::job::{Invalid, Resources, Unit, plain};
+use crate::policy::{JobAd, Settings};
+
+/// Refuses jobs of one user that could never start, or that are too many.
+pub fn check(jobs: &[JobAd], settings: &Settings, waiting: &WaitingJobs) -> Result<(), Invalid> {
+    for (number, job) in (1..).zip(jobs) {
+        let refusal =
+            too_large(&job.request, &settings.capacity).or_else(|| too_many_pids(job, settings));
+        match (refusal, jobs.len()) {
+            (None, _) => {}
+            (Some(why), 1) => return Err(Invalid(why)),
+            (Some(why), count) => return Err(Invalid(format!("job {number} of {count}: {why}"))),
+        }
+    }
+    let Some(owner) = jobs.first().map(|job| &job.owner) else { return Ok(()) };
+    let (waiting, most) = (waiting.count_of_user(owner.uid), settings.max_pending_per_user);
+    if waiting + jobs.len() > most {
+        return Err(Invalid(format!(
+            "{} has {waiting} jobs waiting, and {} more would pass the limit of {most} \
+             (JOBPEN_MAX_PENDING_PER_USER); submit them when some have started",
+            plain(&owner.name),
+            jobs.len()
+        )));
+    }
+    Ok(())
+}
+
+/// Why `request` would not fit even on an empty node, if it would not.
+pub fn too_large(request: &Resources, capacity: &Resources) -> Option<String> {
+    let resource = capacity.lacks(request)?;
+    let (asked, has) = (request.amount(resource), capacity.amount(resource));
+    let (asked, has) = match resource.unit() {
+        Unit::Count { .. } => (resource.describe(asked), has.count().to_string()),
+        // Two sizes that differ could look the same in a larger unit.
+        Unit::Bytes => (
+            format!("{} MiB of {}", asked.size().mib(), resource.lowercase()),
+            format!("{} MiB", has.size().mib()),
+        ),
+    };
+    let knob = resource.knob();
+    Some(format!("the job can never fit: it asks for {asked}, and this node has {has} ({knob})"))
+}
+
+fn too_many_pids(job: &JobAd, settings: &Settings) -> Option<String> {
+    let most = settings.job_pids;
+    let pids = job.spec.limits.pids.filter(|pids| *pids > most)?;
+    Some(format!("--pids {pids} is above this node's limit of {most} (JOBPEN_JOB_PIDS)"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{MEMORY, Size};
+    use crate::queue::fixtures::{cpus, job_with_tapes, policy};
+
+    #[test]
+    fn a_refusal_names_the_resource_and_its_knob() {
+        let memory = Resources::from_iter([(&*MEMORY, Size::from_mib(4097).into())]);
+        for (request, words) in [
+            (cpus(2.5), "2.5 CPUs, and this node has 2 (NUM_CPUS)"),
+            (
+                memory,
+                "4097 MiB of memory, and this node has 4096 MiB (MEMORY less RESERVED_MEMORY)",
+            ),
+            (job_with_tapes(1, 1.0, &[]).request, "1 tape, and this node has 0 (NUM_TAPES)"),
+        ] {
+            let refusal = too_large(&request, &policy("").settings.capacity);
+            assert_eq!(refusal, Some(format!("the job can never fit: it asks for {words}")));
+        }
+    }
+}
