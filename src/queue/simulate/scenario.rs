@@ -118,9 +118,6 @@ pub struct Submit {
     pub habits: Consumption,
 }
 
-// TRANSITION
-pub use Consumption as Habits;
-
 #[derive(clap::Args, Clone, Copy)]
 pub struct Consumption {
     /// Its load while it runs; by default, the CPUs that it asked for.
