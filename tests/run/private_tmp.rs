@@ -176,3 +176,13 @@ fn a_removal_dies_with_its_keeper_and_the_next_keeper_does_it_again() {
     assert!(is_empty(&sandbox));
     assert_has(&sandbox.report(), json!({"outcome": "exited", "stop": null, "failures": []}));
 }
+
+#[test]
+fn a_new_keeper_sees_the_removal_end_though_it_inherits_an_ignored_sigchld() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox.start("--private-tmp sh -c 'echo ready; exec sleep 300'");
+    crate::keeper::kill_both(&sandbox, &mut run);
+    sandbox.run("env --ignore-signal=CHLD jobpen list").exits(0);
+    sandbox.await_phase("finished");
+    assert!(is_empty(&sandbox));
+}
