@@ -18,6 +18,8 @@ pub enum ErrorKind {
     FromNewerRelease,
     /// Another process did not answer in time.
     TimedOut,
+    /// The agent closed the connection before it answered.
+    Disconnected,
     Other,
 }
 

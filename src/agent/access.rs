@@ -2,7 +2,7 @@
 
 use nix::unistd::{Group, Pid, geteuid};
 
-use super::{Answer, refuse};
+use super::api::{ApiResult, refuse};
 use crate::error::Result;
 use crate::job::{InheritedLimits, OsText, Owner};
 use crate::linux::procs;
@@ -28,7 +28,7 @@ impl Caller {
         self.uid == 0 || self.uid == geteuid().as_raw()
     }
 
-    pub fn require_privilege(self, for_what: &str) -> Answer<()> {
+    pub fn require_privilege(self, for_what: &str) -> ApiResult<()> {
         if !self.is_privileged() {
             refuse!(PermissionDenied, "only root or the agent's own user may {for_what}");
         }
@@ -43,7 +43,7 @@ impl Caller {
     pub fn account(self) -> Result<Account> {
         Ok(match Account::by_uid(self.uid)? {
             Some(mut account) => {
-                // As after `newgrp`.
+                // The caller may have changed its group with `newgrp`, and the job keeps that.
                 if account.identity.groups.contains(&self.gid) {
                     account.identity.gid = self.gid;
                 }
@@ -58,15 +58,14 @@ impl Caller {
     }
 
     /// Read from the calling process, as a request could claim anything.
-    pub fn inherited_limits(self) -> Answer<InheritedLimits> {
+    pub fn inherited_limits(self) -> ApiResult<InheritedLimits> {
         let read = |pid: Pid| {
             let inherited_limits = InheritedLimits {
                 rlimits: procs::rlimits(pid)?,
                 nice: procs::stat(pid)?.nice as i32,
             };
             // Checked last: the caller may have gone, and its pid passed to someone else.
-            let uids = procs::status(pid, "Uid")?;
-            let is_callers = uids.split_whitespace().all(|uid| uid.parse() == Ok(self.uid));
+            let is_callers = procs::uids(pid)?.are_all(self.uid);
             (is_callers || self.uid == 0).then_some(inherited_limits)
         };
         match self.pid.filter(|pid| *pid > 0).map(Pid::from_raw).and_then(read) {
@@ -95,7 +94,7 @@ fn is_ordinary(uid: u32) -> bool {
 
 impl Submitters {
     /// This may block.
-    pub fn check(&self, caller: Caller, account: &Account) -> Answer<()> {
+    pub fn check(&self, caller: Caller, account: &Account) -> ApiResult<()> {
         let is_named =
             |name: &String| name == "*" || *name == account.name || name.parse() == Ok(caller.uid);
         let is_member = |name: &String| {

@@ -1,129 +1,240 @@
-//! Getting keepers from the nursery, and talking to them.
+//! The agent's connections to keepers: the I/O that its attempts ask for.
 
-use std::io::IoSlice;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
 
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use nix::unistd::Pid;
 use serde::Serialize;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
-use tokio::net::UnixStream;
-use tokio::sync::Mutex;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::spawn_local;
 
-use crate::error::{Context, Result, fail};
-use crate::keeper::fork_server::ARGV0;
-use crate::keeper::protocol::Message;
-use crate::store::spool;
+use super::attempt::Input;
+use super::jobs::AttemptId;
+use super::mailbox::Mailbox;
+use super::scopes::Scopes;
+use crate::error::Result;
+use crate::job::InheritedLimits;
+use crate::keeper::client::{
+    AsyncConnection, ForkServerClient, Probe, ScopeMove, discard_unstarted,
+};
+use crate::keeper::fork_server::Work;
+use crate::keeper::protocol::{Call, Message, Request};
+use crate::keeper::{CgroupPlace, Launch, Resumption};
+use crate::store::spool::{self, AgentSpools, Spool, Writer};
 
-pub struct Line {
-    stream: BufReader<UnixStream>,
-    /// Kept here, so that a read can be given up halfway and resumed.
-    partial: Vec<u8>,
+enum Completion {
+    Forked(Result<(Pid, AsyncConnection)>),
+    Input(Input),
 }
 
-fn asynchronous(stream: std::os::unix::net::UnixStream) -> Result<UnixStream> {
-    stream
-        .set_nonblocking(true)
-        .and_then(|()| UnixStream::from_std(stream))
-        .context(|| "cannot use a socket")
+pub struct Keepers {
+    spools: AgentSpools,
+    /// Names this boot and this directory of spools, for claims.
+    epoch: String,
+    place: CgroupPlace,
+    fork_server: Rc<ForkServerClient>,
+    /// `None` with nested placement.
+    scopes: Option<Rc<Scopes>>,
+    /// Takes the lines for each attempt's keeper.
+    connections: HashMap<AttemptId, UnboundedSender<Vec<u8>>>,
+    completions: Mailbox<(AttemptId, Completion)>,
 }
 
-fn pair() -> Result<(UnixStream, OwnedFd)> {
-    let (ours, theirs) =
-        std::os::unix::net::UnixStream::pair().context(|| "cannot make a socket pair")?;
-    Ok((asynchronous(ours)?, theirs.into()))
-}
-
-impl Line {
-    fn new(stream: UnixStream) -> Self {
-        Self { stream: BufReader::with_capacity(2048, stream), partial: Vec::new() }
+impl Keepers {
+    pub fn new(
+        spools: AgentSpools,
+        place: CgroupPlace,
+        fork_server: Rc<ForkServerClient>,
+        scopes: Option<Rc<Scopes>>,
+    ) -> Result<Self> {
+        let (epoch, (connections, completions)) = (spools.epoch()?, Default::default());
+        Ok(Self { spools, epoch, place, fork_server, scopes, connections, completions })
     }
 
-    /// `None` if no keeper is listening.
-    pub fn connect(spool: &spool::Spool) -> Result<Option<Self>> {
-        crate::keeper::client::link::connect(spool)?
-            .map(|stream| asynchronous(stream).map(Self::new))
-            .transpose()
+    pub fn epoch(&self) -> &str {
+        &self.epoch
     }
 
-    /// A keeper that has gone is no error here: [`Self::receive`] shows it.
-    pub async fn send(&mut self, value: &impl Serialize) {
-        drop(self.stream.get_mut().write_all(&spool::line(value)).await);
+    /// The attempts that have a spool, oldest first.
+    pub fn spooled(&self) -> Result<Vec<AttemptId>> {
+        Ok(self
+            .spools
+            .attempts()?
+            .into_iter()
+            .map(|(job, number)| AttemptId { job, number })
+            .collect())
     }
 
-    /// The next message, or `None` once the keeper has gone.
-    pub async fn receive(&mut self) -> Option<Message> {
-        loop {
-            self.stream.read_until(b'\n', &mut self.partial).await.ok()?;
-            let line = std::mem::take(&mut self.partial);
-            if !line.ends_with(b"\n") {
-                return None;
+    pub fn spool(&self, id: AttemptId) -> Spool {
+        self.spools.spool(id.job, id.number)
+    }
+
+    /// The next input for an attempt. Loses nothing if it is cancelled.
+    pub async fn next(&mut self) -> (AttemptId, Input) {
+        match self.completions.next().await {
+            (id, Completion::Input(input)) => (id, input),
+            (id, Completion::Forked(forked)) => {
+                let connect = |(pid, connection)| {
+                    self.connect(id, connection);
+                    pid
+                };
+                (id, Input::Forked(forked.map(connect)))
             }
-            match serde_json::from_slice(&line) {
-                Ok(message) => return Some(message),
-                Err(error) => {
-                    tracing::warn!("a keeper sent what this release cannot read: {error}")
+        }
+    }
+
+    /// Gives the attempt the result of `work` as an input.
+    pub fn await_input(&self, id: AttemptId, work: impl Future<Output = Input> + 'static) {
+        self.completions.spawn(async move { (id, Completion::Input(work.await)) });
+    }
+
+    pub fn wake_after(&self, id: AttemptId, delay: Duration) {
+        self.completions.send_after(delay, (id, Completion::Input(Input::Woken)));
+    }
+
+    /// `scope` is used if jobs have scopes.
+    pub fn fork(&self, id: AttemptId, scope: Option<ScopeMove>) {
+        let (server, scope) = (self.fork_server.clone(), self.scopes.clone().zip(scope));
+        let fork = async move {
+            let (keeper, connection) = server.fork().await?;
+            if let Some((scopes, scope)) = scope {
+                scopes.move_keeper(&scope, keeper).await?;
+            }
+            Ok((keeper, connection))
+        };
+        self.completions.spawn(async move { (id, Completion::Forked(fork.await)) });
+    }
+
+    pub fn launch(&self, id: AttemptId, launch: Launch, inherited_limits: InheritedLimits) {
+        let (spool, launch) = (self.spool(id), Box::new(launch));
+        self.send(id, &Work::Start { spool, launch, inherited_limits });
+    }
+
+    pub fn resume(&self, id: AttemptId, resumption: Resumption) {
+        self.send(id, &Work::Resume { spool: self.spool(id), resumption });
+    }
+
+    pub fn call(&self, id: AttemptId, call: &Call) {
+        self.send(id, call);
+    }
+
+    /// If the keeper has gone, the attempt is told that in its turn.
+    fn send(&self, id: AttemptId, line: &impl Serialize) {
+        if let Some(lines) = self.connections.get(&id) {
+            drop(lines.send(spool::line(line)));
+        }
+    }
+
+    /// Connects to the keeper if it listens. If it is dead, this also gives the spool's lock, to
+    /// hold while the input's effects are carried out.
+    pub fn probe(&mut self, id: AttemptId) -> (Input, Option<Writer>) {
+        let probe = Probe::new(&self.spool(id), true).and_then(|probe| {
+            if let Some(stream) = probe.stream {
+                self.connect(id, AsyncConnection::new(stream)?);
+            }
+            Ok((Input::Probed(probe.status, probe.replay), probe.lock))
+        });
+        probe.unwrap_or_else(|error| (Input::ProbeFailed(error), None))
+    }
+
+    fn connect(&mut self, id: AttemptId, connection: AsyncConnection) {
+        let (lines, outgoing) = mpsc::unbounded_channel();
+        self.connections.insert(id, lines);
+        let completions = self.completions.sender();
+        let heard = move |message| {
+            drop(completions.send((id, Completion::Input(Input::Heard(message, None)))))
+        };
+        spawn_local(async move {
+            if let Err(error) = relay(connection, outgoing, &heard).await {
+                tracing::warn!(job_id = %id.job, "job {}: {error}", id.job);
+                heard(None);
+            }
+        });
+    }
+
+    /// A process that has not been given its work then ends.
+    pub fn disconnect(&mut self, id: AttemptId) {
+        self.connections.remove(&id);
+    }
+
+    /// For an attempt whose keeper died before it wrote the spool's header.
+    pub fn discard_unstarted(&self, id: AttemptId) {
+        // The cgroup is named too, as the spool may be gone or may not list it.
+        warn_if_failed(id, self.place.clear(id.job).and(discard_unstarted(&self.spool(id))));
+    }
+
+    /// The history has the attempt's end, so its keeper and its spool may go.
+    pub fn release(&mut self, id: AttemptId) {
+        self.call(id, &Call { id: None, request: Request::Stored });
+        self.disconnect(id);
+        warn_if_failed(id, self.spool(id).remove());
+    }
+}
+
+fn warn_if_failed(id: AttemptId, result: Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!(job_id = %id.job, "job {}: {error}", id.job);
+    }
+}
+
+/// RunSpools until the keeper has gone, or `outgoing` is closed and all of it sent.
+async fn relay(
+    mut keeper: AsyncConnection,
+    mut outgoing: UnboundedReceiver<Vec<u8>>,
+    heard: impl Fn(Option<Message>),
+) -> Result<()> {
+    loop {
+        tokio::select! {
+            biased;
+            message = keeper.receive() => {
+                let message = message?;
+                let is_last = matches!(message, None | Some(Message::Declined { .. }));
+                heard(message);
+                if is_last {
+                    return Ok(());
                 }
             }
+            line = outgoing.recv() => match line {
+                Some(line) => keeper.send(&line).await?,
+                None => return Ok(()),
+            },
         }
     }
 }
 
-#[derive(Default)]
-pub struct Nursery(Mutex<Option<UnixStream>>);
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::os::unix::net::UnixListener;
 
-impl Nursery {
-    fn start() -> Result<UnixStream> {
-        let (ours, theirs) = pair()?;
-        // It becomes each job's standard input too, and `Stdio::null` could only be written.
-        let null = std::fs::File::options().read(true).write(true).open("/dev/null");
-        let null = null.context(|| "cannot open /dev/null")?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(ARGV0).env_clear().stdin(theirs).stdout(null).stderr(Stdio::null());
-        // The agent reaps all its children in one place.
-        command.spawn().map(drop).context(|| "cannot start the nursery")?;
-        Ok(ours)
-    }
+    use super::*;
+    use crate::agent::tests::on_loop;
+    use crate::job::JobId;
+    use crate::keeper::client::KeeperStatus;
 
-    async fn hand_over(nursery: &UnixStream, socket: &OwnedFd) -> std::io::Result<usize> {
-        let fds = [socket.as_raw_fd()];
-        let send = || {
-            let (byte, rights) = ([IoSlice::new(b"!")], [ControlMessage::ScmRights(&fds)]);
-            Ok(sendmsg::<()>(nursery.as_raw_fd(), &byte, &rights, MsgFlags::MSG_NOSIGNAL, None)?)
-        };
-        nursery.async_io(Interest::WRITABLE, send).await
-    }
+    #[test]
+    fn a_keeper_is_heard_and_is_told_before_its_spool_goes() {
+        on_loop(|dir| async move {
+            let spools = AgentSpools::make(&dir).unwrap();
+            let mut keepers =
+                Keepers::new(spools, CgroupPlace::Scope, Rc::default(), None).unwrap();
+            let id = AttemptId { job: JobId::Agent(7), number: 2 };
+            let spool = keepers.spool(id);
+            let _lock = spool.create().unwrap();
+            let listener = UnixListener::bind(spool.socket()).unwrap();
+            assert!(matches!(keepers.probe(id), (Input::Probed(KeeperStatus::Listening, _), None)));
 
-    /// A new process that waits for its assignment, and ends if the line is dropped first.
-    pub async fn hire(&self) -> Result<(Pid, Line)> {
-        match self.hire_once().await {
-            // The nursery may have died with our request in hand.
-            Err(_) => self.hire_once().await,
-            hired => hired,
-        }
-    }
+            let mut keeper = listener.accept().unwrap().0;
+            keeper.write_all(b"\"drain\"\n").unwrap();
+            let (heard_id, input) = keepers.next().await;
+            assert!(heard_id == id && matches!(input, Input::Heard(Some(Message::Drain), None)));
 
-    async fn hire_once(&self) -> Result<(Pid, Line)> {
-        let (ours, theirs) = pair()?;
-        {
-            let mut nursery = self.0.lock().await;
-            let is_handed_over = match &*nursery {
-                Some(running) => Self::hand_over(running, &theirs).await.is_ok(),
-                None => false,
-            };
-            if !is_handed_over {
-                let fresh = nursery.insert(Self::start()?);
-                Self::hand_over(fresh, &theirs).await.context(|| "cannot reach the nursery")?;
-            }
-        }
-        drop(theirs);
-        let mut line = Line::new(ours);
-        match line.receive().await {
-            Some(Message::Born { pid }) => Ok((Pid::from_raw(pid), line)),
-            Some(Message::Declined { error: Some(error) }) => fail!("{error}"),
-            _ => fail!("the nursery died before it gave a keeper"),
-        }
+            keepers.release(id);
+            assert!(!spool.exists());
+            let read = move || BufReader::new(keeper).lines().next().unwrap().unwrap();
+            let said = tokio::task::spawn_blocking(read).await.unwrap();
+            assert_eq!(said, r#"{"id":null,"request":"stored"}"#);
+        });
     }
 }

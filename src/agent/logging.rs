@@ -11,27 +11,27 @@ use crate::error::{Context, Result};
 /// Lines that may wait for a reader of standard error that has stalled.
 const BACKLOG: usize = 16_384;
 
-enum Parcel {
+enum Item {
     Line(Vec<u8>),
     /// Dropped when everything before it has been written.
-    Mark(#[expect(dead_code, reason = "only its drop matters")] mpsc::Sender<()>),
+    Flush(#[expect(dead_code, reason = "only its drop matters")] mpsc::Sender<()>),
 }
 
 /// Hands lines to a thread, so that a full pipe never stops the agent.
 #[derive(Clone)]
-pub struct Log(Option<SyncSender<Parcel>>);
+pub struct Log(Option<SyncSender<Item>>);
 
 impl Write for Log {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
         // With the backlog full, there is nowhere to say that this line is lost.
-        self.0.iter().for_each(|lines| drop(lines.try_send(Parcel::Line(line.to_vec()))));
+        self.0.iter().for_each(|lines| drop(lines.try_send(Item::Line(line.to_vec()))));
         Ok(line.len())
     }
 
-    /// Waits a moment for what has been logged.
+    /// Waits up to a second for the lines so far to be written.
     fn flush(&mut self) -> std::io::Result<()> {
         let (mark, written) = mpsc::channel();
-        self.0.iter().for_each(|lines| drop(lines.try_send(Parcel::Mark(mark.clone()))));
+        self.0.iter().for_each(|lines| drop(lines.try_send(Item::Flush(mark.clone()))));
         drop(mark);
         written.recv_timeout(std::time::Duration::from_secs(1)).or(Ok(()))
     }
@@ -54,8 +54,8 @@ pub fn start() -> Result<Log> {
     }
     let (lines, queue) = mpsc::sync_channel(BACKLOG);
     let write = move || {
-        for parcel in queue {
-            if let Parcel::Line(line) = parcel {
+        for item in queue {
+            if let Item::Line(line) = item {
                 drop(std::io::stderr().write_all(&line));
             }
         }

@@ -1,28 +1,48 @@
-//! Picking up where the last agent left off, from its history and its keepers' spools.
+//! Reads what the last agent left, from its history and its keepers' spools.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Agent;
-use super::finishing::End;
-use super::live::Live;
-use super::queueing::for_policy;
-use crate::error::{Error, Result};
-use crate::job::{EventKind, JobId, Phase, Span};
+use super::jobs::AttemptId;
+use super::keepers::Keepers;
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::{EventKind, JobId, JobSpec, Phase, Span};
+use crate::keeper::client::{KeeperStatus, Probe};
 use crate::lifecycle::Lifecycle;
 use crate::linux::clock;
 use crate::policy::Status;
 use crate::queue::Adopted;
-use crate::store::history::{Claim, Ticket, Unfinished};
-use crate::store::spool::{JobAttempt, Replay, Spool};
+use crate::store::history::{History, NodeState, QueuedJob, Unfinished};
+use crate::store::spool::{JobAttempt, Replay};
+
+/// A keeper that the last agent started may be just about to write its header. It is given this
+/// many looks, this far apart.
+const HEADER_LOOKS: u32 = 500;
+const HEADER_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Recovered {
+    pub last_id: u64,
+    pub node: NodeState,
+    /// The jobs that have a spool, oldest first, with what it says if it can be read.
+    pub started: Vec<(Unfinished, Option<Replay>)>,
+    pub waiting: Vec<Unspooled>,
+}
+
+/// A job with no spool. Its claim has been taken out of `row`.
+pub struct Unspooled {
+    pub row: Unfinished,
+    pub was_claimed: bool,
+    /// Set, to the reason, if the job may have run.
+    pub lost: Option<&'static str>,
+}
 
 /// A job that the history has lost, as its spool has it. It can run on, but not start again.
 fn from_spool(job: &JobAttempt) -> Unfinished {
-    let ticket = Ticket {
+    let ticket = QueuedJob {
         id: job.id,
         attempt: job.attempt,
-        spec: Arc::new(crate::job::JobSpec { log: None, ..job.spec.clone() }),
+        spec: Arc::new(JobSpec { log: None, ..job.spec.clone() }),
         owner: job.owner.clone(),
         submitted_at: job.submitted_at,
         identity: None,
@@ -31,163 +51,105 @@ fn from_spool(job: &JobAttempt) -> Unfinished {
         may_requeue: false,
         claim: None,
         logged: 0,
-        unknown: Default::default(),
+        unknown: job.unknown.clone(),
     };
     Unfinished { ticket, events: Vec::new(), environment: None }
 }
 
-/// What a spool says of its attempt.
-enum Trace {
-    /// No process was born, and none can be now.
-    NotStarted,
-    /// Its keeper has yet to complete the header.
-    Starting,
-    /// `None` if it is damaged.
-    Started(Option<Box<Replay>>),
+/// Gives `None` if no process was born, and then removes the spool. The inner error says why the
+/// spool cannot be read.
+async fn read_spool(keepers: &Keepers, id: AttemptId) -> Result<Option<Result<Replay>>> {
+    for _ in 0..=HEADER_LOOKS {
+        let Probe { status, replay, lock, .. } = Probe::by_lock(&keepers.spool(id))?;
+        match (replay.transpose(), status) {
+            (Some(replay), _) => {
+                return Ok(Some(replay.inspect_err(|error| tracing::error!("{error}"))));
+            }
+            (None, KeeperStatus::Dead | KeeperStatus::NoSpool) => {
+                keepers.discard_unstarted(id);
+                drop(lock);
+                return Ok(None);
+            }
+            (None, _) => tokio::time::sleep(HEADER_INTERVAL).await,
+        }
+    }
+    Ok(Some(Err(Error::of(ErrorKind::TimedOut, "its keeper has written no header"))))
 }
 
-fn trace(spool: &Spool) -> Result<Trace> {
-    let lock = spool.take_over()?;
-    match spool.replay() {
-        Ok(None) if lock.is_some() || !spool.exists() => Ok(Trace::NotStarted),
-        Ok(None) => Ok(Trace::Starting),
-        Ok(Some(replay)) => Ok(Trace::Started(Some(Box::new(replay)))),
-        Err(error) => {
-            tracing::error!("{error}");
-            Ok(Trace::Started(None))
-        }
-    }
+fn is_newer(error: &Error) -> bool {
+    error.kind() == ErrorKind::FromNewerRelease
 }
 
-impl Agent {
-    /// The trace of a spool whose keeper, started by the last agent, may be just about to write it.
-    async fn settled_trace(spool: &Spool) -> Result<Trace> {
-        for _ in 0..500 {
-            match trace(spool)? {
-                Trace::Starting => tokio::time::sleep(Span::from_millis(10).duration()).await,
-                settled => return Ok(settled),
-            }
-        }
-        trace(spool)
-    }
-
-    pub(super) async fn recover(self: &Rc<Self>) -> Result<()> {
-        let read = self
-            .history
-            .read(|history| Ok((history.last_job()?, history.node()?, history.unfinished()?)));
-        let (last_id, node, unfinished) = read.await?;
-        self.last_id.set(last_id);
-        self.tell(|scheduler, _| scheduler.drain(node.draining));
-        if let Err(error) = self.tell(|scheduler, _| scheduler.set(&node.overrides)) {
-            tracing::error!("`node set` is undone: {error}");
-        }
-        let mut rows: BTreeMap<JobId, Unfinished> =
-            unfinished.into_iter().map(|row| (row.ticket.id, row)).collect();
-        let mut started = Vec::new();
-        for (id, attempt) in self.spools.attempts()?.into_iter().rev() {
-            self.last_id.set(self.last_id.get().max(id.number()));
-            let spool = self.spools.spool(id, attempt);
-            let replay = match Self::settled_trace(&spool).await? {
-                Trace::Started(replay) => replay,
-                Trace::Starting => None,
-                Trace::NotStarted => {
-                    self.clear_false_start(id, &spool);
-                    spool.remove()?;
-                    continue;
-                }
-            };
-            let is_over = replay.as_ref().is_none_or(|replay| replay.state.is_finished());
-            let row = match (rows.remove(&id), &replay) {
-                (Some(row), _) if row.ticket.attempt == attempt => Some(row),
-                (Some(row), _) => rows.insert(id, row).and(None),
-                _ if started.iter().any(|(row, _): &(Unfinished, _)| row.ticket.id == id) => None,
-                (None, Some(replay))
-                    if self.history.read(move |h| h.finished(id)).await?.is_none() =>
-                {
-                    Some(from_spool(&replay.header.job))
-                }
-                (None, _) => None,
-            };
-            match row {
-                Some(row) => started.push((row, replay)),
-                // The last agent stored its end, and died before it removed the spool.
-                None if is_over => spool.remove()?,
-                None => {
-                    tracing::warn!(job_id = %id, "{spool} belongs to no job of this history, and is left alone")
+pub async fn read(history: &History, keepers: &Keepers) -> Result<Recovered> {
+    let stored =
+        history.read(|history| Ok((history.last_job()?, history.node()?, history.unfinished()?)));
+    let (mut last_id, node, unfinished) = stored.await?;
+    let mut rows: BTreeMap<JobId, Unfinished> =
+        unfinished.into_iter().map(|row| (row.ticket.id, row)).collect();
+    let mut started = BTreeMap::new();
+    // Newest first, as only a job's last attempt can still be running.
+    for attempt in keepers.spooled()?.into_iter().rev() {
+        let (id, spool) = (attempt.job, keepers.spool(attempt));
+        last_id = last_id.max(id.number());
+        let Some(replay) = read_spool(keepers, attempt).await? else { continue };
+        let row = match (rows.get(&id), &replay) {
+            (Some(row), _) if row.ticket.attempt == attempt.number => rows.remove(&id),
+            (None, Ok(replay)) if !started.contains_key(&id) => {
+                match history.read(move |history| history.finished(id)).await {
+                    // Both the row and the spool are the newer release's to deal with.
+                    Err(error) if is_newer(&error) => continue,
+                    finished => finished?.is_none().then(|| from_spool(&replay.header.job)),
                 }
             }
-        }
-        started.into_iter().rev().for_each(|(row, replay)| self.adopt(row, replay));
-        rows.into_values().for_each(|row| self.restore(row));
-        Ok(())
-    }
-
-    fn admit_again(&self, row: Unfinished) -> Result<crate::policy::Job> {
-        let job = for_policy(&row.ticket);
-        self.backlog.add(&row);
-        self.jobs.borrow_mut().insert(row.ticket.id, Live::new(row));
-        Ok(job?)
-    }
-
-    /// A job with no spool.
-    fn restore(self: &Rc<Self>, mut row: Unfinished) {
-        let (id, claim) = (row.ticket.id, row.ticket.claim.take());
-        let has_run = row.environment.is_none() && claim.is_some();
-        let end = match (self.admit_again(row), claim) {
-            (_, Some(Claim { epoch, .. })) if epoch != self.epoch => End::Lost(
-                "the machine was restarted, or the runtime directory emptied, while the job ran"
-                    .into(),
-            ),
-            _ if has_run => End::Lost("its keeper and its spool are gone".into()),
-            (Err(why), _) => {
-                End::CannotStart(Error::new(format!("this release refuses the job: {why}")))
+            _ => None,
+        };
+        let is_over =
+            replay.as_ref().map_or_else(|error| !is_newer(error), |it| it.state.is_finished());
+        match row {
+            Some(row) => drop(started.insert(id, (row, replay.ok()))),
+            // The last agent stored its end, and died before it removed the spool.
+            None if is_over => spool.remove()?,
+            None => {
+                tracing::warn!(job_id = %id, "{spool} belongs to no job of this history, and is left alone");
             }
-            (Ok(job), claim) => {
-                // Left in the history, the claim would make the job lost at the next boot.
-                claim.inspect(|_| self.store_lazily(id));
-                return self.tell(|scheduler, now| scheduler.enqueue(job, now));
-            }
-        };
-        tokio::task::spawn_local(self.conclude(id, end));
+        }
     }
+    let waiting = rows.into_values().map(|row| unspooled(row, keepers.epoch())).collect();
+    Ok(Recovered { last_id, node, started: started.into_values().collect(), waiting })
+}
 
-    fn adopt(self: &Rc<Self>, row: Unfinished, replay: Option<Box<Replay>>) {
-        let (id, slot) = (row.ticket.id, row.ticket.claim.as_ref().map_or(0, |claim| claim.slot));
-        let job = self.admit_again(row);
-        let Some(tending) = self.begin_attempt(id, None) else { return };
-        let now = clock::now();
-        let unknown = Lifecycle::new(now);
-        let status = Status::of(replay.as_ref().map_or(&unknown, |replay| &replay.state.life), now);
-        let events = replay.as_ref().map_or(&[][..], |replay| &replay.events);
-        let is_change = |kind| {
-            !matches!(
-                kind,
-                EventKind::Signaled
-                    | EventKind::Crashed
-                    | EventKind::Warning
-                    | EventKind::Flapping
-                    | EventKind::Reclaimed
-                    | EventKind::MainExited
-            )
-        };
-        let last_change = events.iter().rfind(|event| is_change(event.event));
-        let adopted = Adopted {
-            slot,
-            // Its end is dealt with by its task, as for any job.
-            status: Status { phase: status.phase.min(Phase::Killing), ..status },
-            grace: replay.as_ref().map_or(Span::ZERO, |replay| replay.header.job.rules.grace()),
-            unchanged_for: last_change.map_or(Span::ZERO, |e| {
-                Span::clamped(clock::wall().duration_since(e.time).as_secs_f64())
-            }),
-            flapped: events.iter().any(|event| event.event == EventKind::Flapping),
-        };
-        match job {
-            Ok(job) => self.tell(|scheduler, now| scheduler.adopt(job, adopted, now)),
-            Err(error) => tracing::error!(job_id = %id, "job {id} runs on outside policy: {error}"),
+fn unspooled(mut row: Unfinished, epoch: &str) -> Unspooled {
+    let claim = row.ticket.claim.take();
+    let lost = match &claim {
+        Some(claim) if claim.epoch != epoch => {
+            Some("the machine was restarted, or the runtime directory emptied, while the job ran")
         }
-        if let Some(replay) = replay {
-            self.take_in_spool(id, *replay);
-        }
-        tokio::task::spawn_local(tending.run());
+        // The environment is erased only once the job has a process.
+        Some(_) if row.environment.is_none() => Some("its keeper and its spool are gone"),
+        _ => None,
+    };
+    Unspooled { row, was_claimed: claim.is_some(), lost }
+}
+
+/// What the scheduler is told of a job that has started.
+pub fn adopted(row: &Unfinished, spool: Option<&Replay>) -> Adopted {
+    let now = clock::now();
+    let unknown = Lifecycle::new(now);
+    let status = Status::of(spool.map_or(&unknown, |spool| &spool.state.life), now);
+    let events = spool.map_or(&[][..], |spool| &spool.events);
+    let is_change = |kind| {
+        use EventKind::{Crashed, Flapping, MainExited, Reclaimed, Signaled, Warning};
+        !matches!(kind, Signaled | Crashed | Warning | Flapping | Reclaimed | MainExited)
+    };
+    let last_change = events.iter().rfind(|event| is_change(event.event));
+    Adopted {
+        slot: row.ticket.claim.as_ref().map_or(0, |claim| claim.slot),
+        // If it has finished, its attempt says so next, as for any job.
+        status: Status { phase: status.phase.min(Phase::Killing), ..status },
+        grace: spool.map_or(Span::ZERO, |spool| spool.header.job.rules.grace()),
+        unchanged_for: last_change.map_or(Span::ZERO, |event| {
+            Span::clamped(clock::wall().duration_since(event.time).as_secs_f64())
+        }),
+        flapped: events.iter().any(|event| event.event == EventKind::Flapping),
     }
 }

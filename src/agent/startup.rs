@@ -1,9 +1,8 @@
-//! From nothing to a serving agent, and back.
+//! Starts the agent, puts its parts together, and exits.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -14,38 +13,31 @@ use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 use tokio::task::{LocalSet, spawn_local};
 
+use super::handle::AgentHandle;
+use super::intake::Intake;
+use super::jobs::{Announcer, Archive, EventLogs, Jobs, LogMarks};
+use super::keepers::Keepers;
+use super::main_loop::Agent;
+use super::scopes::{Scopes, reserve_memory};
 use super::server::Server;
-use super::stopping::{Signals, notify};
-use super::{Agent, deciding, logging};
+use super::signals::{self, Signals, load_policy};
+use super::systemd::{activated_socket, feed_watchdog, notify};
+use super::{logging, recovery};
 use crate::error::{Context, Result, fail};
-use crate::htcondor::config::Config;
 use crate::job::plain;
+use crate::keeper::CgroupPlace;
+use crate::keeper::client::{ForkServerClient, replace_dead_keepers};
 use crate::linux::cgroup::Controller;
-use crate::linux::placement::scope::Manager;
-use crate::linux::placement::{Choice, Leaf, Placement};
-use crate::linux::sys::descriptors;
-use crate::linux::{dirs, sensors};
-use crate::policy::{self, Policy};
-use crate::queue::Scheduler;
+use crate::linux::dirs;
+use crate::linux::placement::{Leaf, Placement, PlacementMode};
+use crate::policy::Policy;
 use crate::store::history::{Database, History};
 use crate::store::spool::AgentSpools;
-use crate::watcher::Watcher;
 
 pub struct Options {
     pub config: Option<PathBuf>,
-    pub placement: Choice,
+    pub placement: PlacementMode,
     pub cgroup_parent: Option<PathBuf>,
-}
-
-/// Reads the configuration, and gives with it what `policy check` finds.
-pub fn load_policy(named: Option<&Path>) -> Result<(Policy, Vec<String>)> {
-    let host = sensors::host()?;
-    let config = Config::load(named, &host)?;
-    let policy = Policy::compile(&config, &host)?;
-    Ok((
-        policy,
-        policy::check(&config, &host).iter().map(|finding| plain(finding).to_string()).collect(),
-    ))
 }
 
 /// Held for as long as the agent lives.
@@ -58,17 +50,6 @@ fn lock(dir: &Path, name: &str, mode: u32) -> Result<File> {
             plain(dir.display())
         ),
     }
-}
-
-/// The socket that systemd passed, if it did. Every other inherited descriptor is closed.
-fn activated_socket() -> Result<Option<UnixListener>> {
-    let is_for_us =
-        std::env::var("LISTEN_PID").is_ok_and(|pid| pid == std::process::id().to_string());
-    let inherited = descriptors::take_inherited().context(|| "cannot list our descriptors")?;
-    let socket = inherited.into_iter().find(|fd| is_for_us && fd.as_raw_fd() == 3);
-    // The copy closes at `exec`.
-    let copy = socket.map(|socket| socket.try_clone()).transpose();
-    Ok(copy.context(|| "cannot take the socket from systemd")?.map(UnixListener::from))
 }
 
 fn bind(path: &Path) -> Result<UnixListener> {
@@ -86,11 +67,11 @@ fn prepare(placement: &Placement) -> Result<(BTreeSet<Controller>, Option<Leaf>)
     let available = placement.controllers()?;
     let Placement::Nested(parent) = placement else { return Ok((available, None)) };
     parent.check_thawed()?;
-    let leaf = parent.hand_down(&available).unwrap_or_else(|error| {
+    let leaf = parent.enable_controllers(&available).unwrap_or_else(|error| {
         tracing::warn!("not every limit can be enforced: {error}");
         None
     });
-    Ok((parent.cgroup().handed_down()?, leaf))
+    Ok((parent.cgroup().enabled_for_children()?, leaf))
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -110,9 +91,9 @@ pub fn run(options: Options) -> Result<()> {
     let (policy, findings) = load_policy(config.as_deref())?;
     let placement = Placement::choose(options.placement, options.cgroup_parent, true)?;
     // This forks, which only a process with one thread may.
-    let swept = crate::keeper::client::kept::sweep();
+    let replaced = replace_dead_keepers();
     let mut log = logging::start()?;
-    swept
+    replaced
         .err()
         .map(|error| error.to_string())
         .into_iter()
@@ -120,10 +101,10 @@ pub fn run(options: Options) -> Result<()> {
         .for_each(|line| tracing::warn!("{line}"));
 
     let served = prepare(&placement).and_then(|(controllers, leaf)| {
-        let parts = Parts { config, policy, placement, controllers, runtime, state, activated };
+        let setup = Setup { config, policy, placement, controllers, runtime, state, activated };
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let executor = builder.enable_all().build().context(|| "cannot start the agent's loop")?;
-        let served = LocalSet::new().block_on(&executor, serve(parts));
+        let served = LocalSet::new().block_on(&executor, serve(setup));
         // A thread that waits on a name service must not hold up the exit.
         executor.shutdown_background();
         match (served?, leaf) {
@@ -134,7 +115,7 @@ pub fn run(options: Options) -> Result<()> {
     served.and(log.flush().context(|| "cannot write the log"))
 }
 
-struct Parts {
+struct Setup {
     config: Option<PathBuf>,
     policy: Policy,
     placement: Placement,
@@ -146,86 +127,70 @@ struct Parts {
 
 struct JobsRemain(bool);
 
-async fn serve(parts: Parts) -> Result<JobsRemain> {
+async fn serve(setup: Setup) -> Result<JobsRemain> {
     // Each running job takes a descriptor.
     let raised = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     raised.and(nix::sys::prctl::set_child_subreaper(true)).context(|| "cannot set up the agent")?;
     let signals = Signals::catch()?;
     SigSet::empty().thread_set_mask().context(|| "cannot unblock signals")?;
-    let spools = AgentSpools::make(&parts.runtime)?;
-    let agent = Rc::new(Agent {
-        jobs: Default::default(),
-        last_id: Default::default(),
-        scheduler: Scheduler::new(parts.policy, deciding::now()).into(),
-        has_work: Default::default(),
-        attempt_ended: Default::default(),
-        history: History::serve(Database::open(&parts.state)?)?,
-        epoch: spools.epoch()?,
-        spools,
-        manager: match parts.placement {
-            Placement::Scope(bus) => Some(Manager::connect(bus).await?),
-            Placement::Nested(_) => None,
-        },
-        scope_failed: Default::default(),
-        placement: parts.placement,
-        controllers: parts.controllers,
-        nursery: Default::default(),
-        watcher: Watcher::open()
-            .inspect_err(|why| tracing::warn!("crashes beneath wrappers go unseen: {why}"))
-            .into(),
-        sensing: Default::default(),
-        logged: super::logged::Logged::open(&parts.runtime)?,
-        logs: Default::default(),
-        backlog: Default::default(),
-        rations: Default::default(),
-        pruning: Default::default(),
-        events: tokio::sync::broadcast::Sender::new(4096),
-        outcomes: Default::default(),
-        standing_order: Default::default(),
+    let spools = AgentSpools::make(&setup.runtime)?;
+    let history = History::serve(Database::open(&setup.state)?)?;
+    let scopes = match setup.placement {
+        Placement::Scope(bus) => Some(Rc::new(Scopes::connect(bus).await?)),
+        Placement::Nested(_) => None,
+    };
+    let fork_server = Rc::new(ForkServerClient::default());
+    let place = CgroupPlace::of(&setup.placement);
+    let keepers = Keepers::new(spools, place, fork_server.clone(), scopes.clone())?;
+    let event_logs = EventLogs::new(move |append| {
+        let fork_server = fork_server.clone();
+        async move { fork_server.append(append).await }
     });
-    let socket = parts.runtime.join(dirs::AGENT_SOCKET);
-    let is_bound = parts.activated.is_none();
-    let listener = parts.activated.map_or_else(|| bind(&socket), Ok)?;
-    // A directory needs no free block on the file systems that hold /run.
-    let mark = parts.runtime.join(dirs::AGENT_HAS_JOBS);
-    dirs::make(&mark, 0o755).unwrap_or_else(|error| tracing::warn!("{error}"));
-    agent.recover().await?;
-    agent.prune();
-    agent.keep_memory_back().await;
-    spawn_local(agent.clone().watch_for_crashes());
-    spawn_local(agent.clone().keep_deciding());
-    spawn_local(agent.clone().stop_empty_scopes());
-    spawn_local(pet_watchdog());
-    let server = Server::start(&agent, listener)?;
-    let capacity = agent.scheduler.borrow().settings().capacity.to_owned();
-    tracing::info!(
-        "jobpen {} is ready on {}: {capacity}; placement {}; {} jobs taken over",
+    let announcer = Announcer::new(LogMarks::open(&setup.runtime)?, event_logs.clone());
+    let jobs = Jobs::new(announcer, Archive::new(history.clone()));
+
+    let socket = setup.runtime.join(dirs::AGENT_SOCKET);
+    let is_bound = setup.activated.is_none();
+    let listener = setup.activated.map_or_else(|| bind(&socket), Ok)?;
+    // This is a directory, as that needs no free block on the file systems that hold /run.
+    let has_jobs = setup.runtime.join(dirs::AGENT_HAS_JOBS);
+    dirs::make(&has_jobs, 0o755).unwrap_or_else(|error| tracing::warn!("{error}"));
+
+    let recovered = recovery::read(&history, &keepers).await?;
+    let placement = setup.placement.to_string();
+    let mut agent =
+        Agent::new(setup.policy, Intake::new(setup.placement, setup.controllers), jobs, keepers);
+    agent.recover(recovered);
+    reserve_memory(scopes.as_deref(), agent.settings()).await;
+    let ready = format!(
+        "jobpen {} is ready on {}: {}; placement {placement}; {} jobs taken over",
         env!("CARGO_PKG_VERSION"),
         plain(socket.display()),
-        agent.placement,
-        agent.jobs.borrow().len()
+        agent.settings().capacity,
+        agent.jobs().iter().len()
     );
+    let agent = AgentHandle::spawn(agent, history);
+    if let Some(scopes) = &scopes {
+        spawn_local(scopes.clone().keep_stopping_empty());
+    }
+    spawn_local(feed_watchdog());
+    let server = Server::start(&agent, listener)?;
+    tracing::info!("{ready}");
     notify(&[NotifyState::Ready]);
 
-    agent.obey_signals(signals, parts.config).await;
+    signals::obey(signals, &agent, setup.config, scopes).await;
     if is_bound {
         dirs::remove_file(&socket)?;
     }
     server.stop().await;
-    agent.await_all_event_logs().await;
-    agent.history.settle().await?;
-    if agent.jobs.borrow().is_empty()
-        && let Err(error) = std::fs::remove_dir(&mark)
-    {
-        tracing::warn!("cannot remove {}: {error}", plain(mark.display()));
+    // The history counts a queued entry as written, so the next agent would not write it.
+    event_logs.written(None).await;
+    agent.history().sync().await?;
+    let (is_empty, is_busy) =
+        agent.with(|agent| (agent.jobs().is_empty(), agent.jobs().is_busy())).await;
+    if is_empty && let Err(error) = std::fs::remove_dir(&has_jobs) {
+        tracing::warn!("cannot remove {}: {error}", plain(has_jobs.display()));
     }
-    Ok(JobsRemain(agent.has_attempts()))
-}
-
-async fn pet_watchdog() {
-    while let Some(limit) = sd_notify::watchdog_enabled() {
-        notify(&[NotifyState::Watchdog]);
-        tokio::time::sleep(limit / 3).await;
-    }
+    Ok(JobsRemain(is_busy))
 }

@@ -63,7 +63,7 @@ fn of_all_jobs(mut jobs: Jobs, follow: bool, print: impl Fn(&Event) -> Result<()
         watch => watch?,
     };
     let mut past: Vec<Event> =
-        jobs.all_kept(true)?.into_iter().flat_map(|kept| kept.replay.events).collect();
+        jobs.all_spooled(true)?.iter().flat_map(|job| job.events().to_vec()).collect();
     if let Some(agent) = jobs.agent() {
         agent.send("Events", api::Events { job: None, follow: Some(follow) }, true)?;
         past.extend(agent.next::<Vec<Event>>()?.0);

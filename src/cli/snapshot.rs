@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::output::note;
 use crate::agent::api::Node;
 use crate::client::{CallError, Jobs};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::Record;
 use crate::linux::cgroup::{Cgroup, Pressure};
 use crate::linux::clock;
@@ -39,9 +39,8 @@ impl From<Record> for JobSnapshot {
     }
 }
 
-// TRANSITION: this compares messages. Ask for the kind once `CallError::Gone` has one.
 pub fn is_agent_gone(error: &Error) -> bool {
-    *error == CallError::Gone.into()
+    error.kind() == ErrorKind::Disconnected
 }
 
 impl Snapshot {

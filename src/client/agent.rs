@@ -1,6 +1,6 @@
 //! A blocking client, so that a command needs no runtime.
 
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -11,12 +11,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::agent::api::{Fault, INTERFACE, MAX_MESSAGE};
-use crate::error::{Context, Error, Result, fail};
+use crate::error::{Context, Error, ErrorKind, Result, fail};
 use crate::job::{Size, Span, plain};
 use crate::linux::dirs;
 
 /// How long the calls that wait for nothing may take.
-const PATIENCE: Span = Span::from_secs(60);
+const QUERY_TIMEOUT: Span = Span::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -28,7 +28,10 @@ pub enum CallError {
 
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
-        Self::new(error)
+        match error {
+            CallError::Gone => Self::of(ErrorKind::Disconnected, error),
+            CallError::Fault(..) => Self::new(error),
+        }
     }
 }
 
@@ -68,7 +71,10 @@ impl Client {
         let socket = runtime.join(dirs::AGENT_SOCKET);
         match dirs::with_socket_path(&socket, |path| UnixStream::connect(path)) {
             Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
             {
                 Ok(None)
             }
@@ -107,8 +113,9 @@ impl Client {
             return Err(CallError::Fault(Fault::LimitExceeded, why));
         }
         message.push(0);
-        let patience = ["Show", "List", "Node"].contains(&method).then_some(PATIENCE.duration());
-        self.0.get_ref().set_read_timeout(patience).map_err(|_| CallError::Gone)?;
+        let timeout =
+            ["Show", "List", "Node"].contains(&method).then_some(QUERY_TIMEOUT.duration());
+        self.0.get_ref().set_read_timeout(timeout).map_err(|_| CallError::Gone)?;
         // An agent that turns us away says why before it hangs up, so read on after a failure.
         self.0.get_mut().write_all(&message).or(Ok(()))
     }
@@ -116,10 +123,11 @@ impl Client {
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<(T, bool), CallError> {
         let mut message = Vec::new();
         match self.0.read_until(0, &mut message) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 // A late answer must not be taken for the next call's.
                 self.0.get_ref().shutdown(Shutdown::Both).map_err(|_| CallError::Gone)?;
-                let why = format!("the agent did not answer within {PATIENCE}; is it stopped?");
+                let why =
+                    format!("the agent did not answer within {QUERY_TIMEOUT}; is it stopped?");
                 return Err(CallError::Fault(Fault::Failed, why));
             }
             Ok(_) if message.pop() == Some(0) => {}

@@ -6,18 +6,18 @@ use super::agent::{CallError, Client};
 use crate::agent::api::{self, Fault};
 use crate::error::{Error, Result, fail};
 use crate::job::{Event, JobAction, JobId, Record, Span, Suspender, plain};
-use crate::keeper::client::kept::Kept;
+use crate::keeper::client::{SpooledJob, replace_dead_keepers};
 use crate::keeper::protocol::Request;
 use crate::lifecycle::Refusal;
 use crate::linux::{clock, dirs, users};
-use crate::store::spool::{AgentSpools, Runs};
+use crate::store::spool::{AgentSpools, RunSpools};
 
 /// How long a command that was cut off waits for the agent to come back.
 const AGENT_RESTART: Span = Span::from_secs(60);
 const RECONNECT_EVERY: Span = Span::from_millis(50);
 
 pub struct Jobs {
-    runs: Vec<Runs>,
+    runs: Vec<RunSpools>,
     agent: Option<Client>,
     /// Tells the user of a problem that does not fail the command.
     warn: fn(String),
@@ -31,26 +31,26 @@ fn is_settled(record: &Record) -> bool {
     record.is_finished() || record.stuck
 }
 
-fn may_be_requeued(kept: &Kept) -> bool {
-    let job = &kept.replay.header.job;
+fn may_be_requeued(spooled: &SpooledJob) -> bool {
+    let job = spooled.attempt();
     matches!(job.id, JobId::Agent(_)) && job.spec.requeue
 }
 
 /// Whether what has ended is only an attempt.
-fn will_run_again(kept: &Kept) -> bool {
-    let record = kept.record();
-    may_be_requeued(kept)
+fn will_run_again(spooled: &SpooledJob) -> bool {
+    let record = spooled.record();
+    may_be_requeued(spooled)
         && record.is_finished()
         && record.allows_requeue()
-        && !kept.spool.is_dismissed()
+        && !spooled.spool().is_requeue_forbidden()
 }
 
 impl Jobs {
     pub fn open(warn: fn(String)) -> Result<Self> {
-        if let Err(error) = crate::keeper::client::kept::sweep() {
+        if let Err(error) = replace_dead_keepers() {
             warn(error.to_string());
         }
-        Ok(Self { runs: Runs::readable(), agent: Client::find()?, warn })
+        Ok(Self { runs: RunSpools::readable(), agent: Client::find()?, warn })
     }
 
     /// Fails if [`Self::list`] may lack jobs, as their agent is down.
@@ -71,7 +71,7 @@ impl Jobs {
 
     /// The job, if it is to be reached through its keeper. While the agent is down, its own user
     /// reaches its running jobs that way too.
-    fn kept(&self, id: JobId) -> Result<Option<Kept>> {
+    fn spooled(&self, id: JobId) -> Result<Option<SpooledJob>> {
         if matches!(id, JobId::Agent(_)) && self.agent.is_some() {
             return Ok(None);
         }
@@ -85,8 +85,11 @@ impl Jobs {
                 spools.map(|(_, spool)| (spool, true)).collect()
             }
         };
-        match spools.into_iter().find_map(|(spool, is_own)| Kept::open(spool, is_own).transpose()) {
-            Some(kept) => kept.map(Some),
+        match spools
+            .into_iter()
+            .find_map(|(spool, is_own)| SpooledJob::open(spool, is_own).transpose())
+        {
+            Some(spooled) => spooled.map(Some),
             None if matches!(id, JobId::Run(_)) => {
                 fail!("there is no job {id}; see `jobpen list --all`")
             }
@@ -95,7 +98,7 @@ impl Jobs {
     }
 
     /// Every job with a spool that the caller may read. One that cannot be read is noted.
-    pub fn all_kept(&self, finished_too: bool) -> Result<Vec<Kept>> {
+    pub fn all_spooled(&self, finished_too: bool) -> Result<Vec<SpooledJob>> {
         let mut spools = Vec::new();
         for runs in &self.runs {
             let is_own = runs.uid == geteuid().as_raw();
@@ -106,10 +109,10 @@ impl Jobs {
             spools.extend(AgentSpools::readable()?.into_iter().map(|(_, spool)| (spool, true)));
         }
         let open = |(spool, is_own)| {
-            Kept::open(spool, is_own)
+            SpooledJob::open(spool, is_own)
                 .map_err(|error| (self.warn)(error.to_string()))
                 .ok()?
-                .map(Kept::detached)
+                .map(SpooledJob::disconnected)
         };
         Ok(spools.into_iter().filter_map(open).collect())
     }
@@ -129,7 +132,7 @@ impl Jobs {
         if let Ok(id) = text.parse() {
             return Ok(id);
         }
-        let mut named: Vec<_> = (self.all_kept(true)?.iter().map(|kept| &kept.replay.header.job))
+        let mut named: Vec<_> = (self.all_spooled(true)?.iter().map(|spooled| spooled.attempt()))
             .filter(|job| job.spec.name.as_ref().is_some_and(|name| name.as_str() == text))
             .filter(|job| matches!(job.id, JobId::Run(_)) || job.owner.uid == geteuid().as_raw())
             .map(|job| (job.submitted_at, job.id))
@@ -160,7 +163,7 @@ impl Jobs {
     /// Oldest first.
     pub fn list(&mut self, finished_too: bool) -> Result<Vec<Record>> {
         let mut records: Vec<Record> =
-            self.all_kept(finished_too)?.iter().map(Kept::record).collect();
+            self.all_spooled(finished_too)?.iter().map(SpooledJob::record).collect();
         records.retain(|record| finished_too || !record.is_finished());
         if let Some(agent) = &mut self.agent {
             agent.send("List", api::List { all: Some(finished_too) }, true)?;
@@ -177,8 +180,8 @@ impl Jobs {
     }
 
     pub fn show(&mut self, id: JobId) -> Result<Record> {
-        match self.kept(id)? {
-            Some(kept) => Ok(kept.record()),
+        match self.spooled(id)? {
+            Some(spooled) => Ok(spooled.record()),
             None => Ok(self.agent_for(id)?.call("Show", on(id))?),
         }
     }
@@ -216,12 +219,12 @@ impl Jobs {
 
     /// Returns when the job has finished, or is stuck.
     pub fn wait(&mut self, id: JobId) -> Result<Record> {
-        if let Some(mut kept) = self.kept(id)? {
-            while !is_settled(&kept.record()) {
-                kept.await_change()?;
+        if let Some(mut spooled) = self.spooled(id)? {
+            while !is_settled(&spooled.record()) {
+                spooled.await_change()?;
             }
-            if !will_run_again(&kept) {
-                return Ok(kept.record());
+            if !will_run_again(&spooled) {
+                return Ok(spooled.record());
             }
             self.look_for_agent()?;
         }
@@ -241,11 +244,11 @@ impl Jobs {
             seen = events.last().map_or(before, |event| event.seq.max(before));
             events.iter().filter(|event| event.seq > before).try_for_each(&mut each)
         };
-        if let Some(mut kept) = self.kept(id)? {
-            offer(&kept.replay.events)?;
-            while follow && !kept.replay.state.is_finished() {
-                kept.await_change()?;
-                offer(&kept.replay.events)?;
+        if let Some(mut spooled) = self.spooled(id)? {
+            offer(spooled.events())?;
+            while follow && !spooled.is_finished() {
+                spooled.await_change()?;
+                offer(spooled.events())?;
             }
             return Ok(());
         }
@@ -267,7 +270,7 @@ impl Jobs {
 
     /// Does not wait for a killed job to be gone; [`Self::wait`] does.
     pub fn act(&mut self, id: JobId, action: JobAction) -> Result<Record> {
-        let Some(mut kept) = self.kept(id)? else {
+        let Some(mut spooled) = self.spooled(id)? else {
             let (method, parameters) = match action {
                 JobAction::Suspend { reclaim } => {
                     ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on(id) })
@@ -281,16 +284,16 @@ impl Jobs {
             };
             return Ok(self.agent_for(id)?.call(method, parameters)?);
         };
-        if matches!(action, JobAction::Vacate | JobAction::Kill) && may_be_requeued(&kept) {
-            kept.spool.dismiss()?;
+        if matches!(action, JobAction::Vacate | JobAction::Kill) && may_be_requeued(&spooled) {
+            spooled.spool().forbid_requeue()?;
         }
         let actor = geteuid().as_raw();
-        let suspender = Suspender::of(actor, kept.replay.header.job.owner.uid);
+        let suspender = Suspender::of(actor, spooled.attempt().owner.uid);
         for request in Request::for_action(action, &users::name_of(actor), suspender) {
-            if !kept.call(&request)? && action.needs_processes() {
+            if !spooled.call(request)? && action.needs_processes() {
                 fail!("{}", Refusal::Finished);
             }
         }
-        Ok(kept.record())
+        Ok(spooled.record())
     }
 }

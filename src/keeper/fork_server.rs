@@ -1,9 +1,9 @@
-//! The process from which the agent's keepers are forked.
+//! The fork server: the process from which the agent's keepers are forked.
 //!
 //! The agent has threads and a large heap, so it cannot fork them itself, and an `exec` for each
-//! would cost more than a short job. The nursery is started once, holds nothing, and its children
-//! share its pages. For each socket that it is sent, it forks a child, which says its pid and then
-//! reads one [`Assignment`].
+//! would cost more than a short job. The fork server is started once, holds nothing, and its
+//! children share its pages. For each socket that it is sent, it forks a child, which says its pid
+//! and then reads its [`Work`].
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -17,21 +17,25 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{alarm, chdir, dup2_stdin, getpid, setsid};
 use serde::{Deserialize, Serialize};
 
+use super::assignment::{Assignment, become_keeper};
+use super::launch::{Launch, Resumption, StartMode};
+use super::process::Handles;
 use super::protocol::Message;
-use super::{Handles, Launch, PROCESS_NAME, Resumption, StartMode};
 use crate::error::{Context, Result};
 use crate::job::{InheritedLimits, OsText, Signal, plain};
 use crate::linux::sys::{descriptors, process, signals};
 use crate::linux::users::Identity;
 use crate::store::spool::{self, Spool};
 
-/// The `argv[0]` that makes this program a nursery. Its keepers show it in `ps`.
+/// The `argv[0]` that makes this program a fork server. Its keepers show it in `ps`.
 pub const ARGV0: &str = "jobpen-keeper";
+/// The name that `ps` shows, on which scripts may rely.
+const PROCESS_NAME: &std::ffi::CStr = c"jobpen-nursery";
 /// How long an append to a user's file may block.
 const APPEND_SECONDS: u32 = 30;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Assignment {
+pub enum Work {
     Start {
         spool: Spool,
         launch: Box<Launch>,
@@ -56,12 +60,12 @@ pub struct Append {
 
 /// Serves the socket on standard input until the agent closes it.
 pub fn serve() -> Result<()> {
-    let what = || "cannot set up the nursery";
+    let what = || "cannot set up the fork server";
     SigSet::all().thread_block().context(what)?;
     signals::reset_all();
     // The kernel then reaps our children.
     signals::set_ignored(Signal::CHLD, true);
-    setsid().and(chdir("/")).and(prctl::set_name(c"jobpen-nursery")).context(what)?;
+    setsid().and(chdir("/")).and(prctl::set_name(PROCESS_NAME)).context(what)?;
     drop(descriptors::take_inherited().context(what)?);
     let (agent, null) = (std::io::stdin(), std::io::stdout());
     while let Some(socket) =
@@ -70,8 +74,9 @@ pub fn serve() -> Result<()> {
         let socket = UnixStream::from(socket);
         let forked = process::fork(|| {
             signals::set_ignored(Signal::CHLD, false);
-            let apart = dup2_stdin(&null).and(setsid()).and(prctl::set_name(PROCESS_NAME));
-            let done = apart.context(|| "cannot set up a keeper").and_then(|()| work(&socket));
+            let done = (dup2_stdin(&null).context(|| "cannot set up a keeper"))
+                .and_then(|()| become_keeper(false))
+                .and_then(|()| do_work(&socket));
             done.map_or_else(|error| decline(&socket, Some(error.to_string())), |()| 0)
         });
         if let Err(error) = forked.context(|| "cannot start a keeper") {
@@ -81,7 +86,7 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-/// Gives an exit status. An agent that has gone cannot be told.
+/// Tells the agent, if it is still there, that the work was not taken on. Gives an exit status.
 fn decline(mut agent: &UnixStream, error: Option<String>) -> u8 {
     agent.write_all(&spool::line(&Message::Declined { error })).map_or(2, |()| 1)
 }
@@ -90,42 +95,39 @@ fn has_gone(agent: &UnixStream) -> bool {
     poll(&mut [PollFd::new(agent.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(0)
 }
 
-fn work(mut agent: &UnixStream) -> Result<()> {
+fn do_work(mut agent: &UnixStream) -> Result<()> {
     let what = || "cannot hear the agent";
     agent.write_all(&spool::line(&Message::Born { pid: getpid().as_raw() })).context(what)?;
     // The agent says no more until we answer, so the buffer takes nothing else.
     let mut line = Vec::new();
     BufReader::with_capacity(4096, agent).read_until(b'\n', &mut line).context(what)?;
-    let assignment = serde_json::from_slice(&line).context(what)?;
+    let work = serde_json::from_slice(&line).context(what)?;
     drop(line);
-    let first_peer = Some(agent.try_clone().context(what)?);
-    match assignment {
+    let (spool, writer, assignment) = match work {
         // An agent that died may have a successor, which has run the job and removed its spool.
-        // The first check spares an empty spool; only the second, under the lock, is sure.
-        Assignment::Start { .. } if has_gone(agent) => {}
-        Assignment::Start { spool, launch, inherited_limits } => match spool.claim()? {
-            Some(_) if has_gone(agent) => {}
-            Some(mut writer) => {
-                let post = Handles { spool: &spool, writer: &mut writer, first_peer };
-                super::start(*launch, StartMode::Clean(inherited_limits), post)?;
+        // This check avoids making an empty spool. Only the second, under the lock, is sure.
+        Work::Start { .. } if has_gone(agent) => return Ok(()),
+        Work::Start { spool, launch, inherited_limits } => match spool.create()? {
+            Some(_) if has_gone(agent) => return Ok(()),
+            writer => {
+                (spool, writer, Assignment::Start(launch, StartMode::Clean(inherited_limits)))
             }
-            None => drop(decline(agent, None)),
         },
-        Assignment::Resume { spool, resumption } => match spool.take_over()? {
-            Some(mut writer) => {
-                super::resume(
-                    &resumption,
-                    Handles { spool: &spool, writer: &mut writer, first_peer },
-                )?;
-            }
-            None => drop(decline(agent, None)),
-        },
-        Assignment::Append(append) => {
-            let error = append.perform().err().map(|error| error.to_string());
-            agent.write_all(&spool::line(&Message::Reply { id: 0, error })).context(what)?;
+        Work::Resume { spool, resumption } => {
+            let writer = spool.take_over()?;
+            (spool, writer, Assignment::Resume(resumption))
         }
-    }
-    Ok(())
+        Work::Append(append) => {
+            let error = append.perform().err().map(|error| error.to_string());
+            return agent.write_all(&spool::line(&Message::Reply { id: 0, error })).context(what);
+        }
+    };
+    let Some(mut writer) = writer else {
+        decline(agent, None);
+        return Ok(());
+    };
+    let first_peer = Some(agent.try_clone().context(what)?);
+    assignment.carry_out(Handles { spool: &spool, writer: &mut writer, first_peer }).map(drop)
 }
 
 impl Append {

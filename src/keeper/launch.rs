@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::job::{Exit, InheritedLimits, JobId, Limits, OsText};
 use crate::linux::dirs;
+use crate::linux::placement::Placement;
 use crate::linux::users::Identity;
 use crate::store::spool::JobAttempt;
 
@@ -30,7 +31,32 @@ pub struct Launch {
     pub is_watched: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+impl Launch {
+    /// A job with no earlier events, whose crashes nobody watches yet.
+    pub fn new(
+        job: JobAttempt,
+        placement: &Placement,
+        environment: Vec<OsText>,
+        identity: Option<Identity>,
+    ) -> Self {
+        Self {
+            place: CgroupPlace::of(placement),
+            environment,
+            identity,
+            default_limits: job.spec.requested_limits(),
+            temporary: match job.spec.private_tmp {
+                true => dirs::temporary().as_path().into(),
+                false => OsText::default(),
+            },
+            seq: 0,
+            is_watched: false,
+            job,
+        }
+    }
+}
+
+/// What a keeper is told when it takes over from one that died.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resumption {
     /// How the main process ended, if it has been reaped since.
     pub main_exit: Option<Exit>,
@@ -49,11 +75,12 @@ pub struct CallerState {
     pub group: Option<Pid>,
 }
 
+/// What the job's first process takes over from the processes before it.
 #[derive(Debug, Clone)]
 pub enum StartMode {
-    /// As if `run` were not there.
+    /// Everything, as if the caller of `run` had started the command itself.
     Transparent(CallerState),
-    /// With nothing of the agent's.
+    /// Nothing of the agent's, and the resource limits of whoever submitted the job.
     Clean(InheritedLimits),
 }
 
@@ -67,6 +94,13 @@ pub enum CgroupPlace {
 }
 
 impl CgroupPlace {
+    pub fn of(placement: &Placement) -> Self {
+        match placement {
+            Placement::Nested(parent) => Self::Nested(parent.cgroup().path().into()),
+            Placement::Scope(_) => Self::Scope,
+        }
+    }
+
     /// The cgroups that this keeper may make. Those in a scope go with it.
     pub fn candidates(&self, id: JobId) -> Vec<PathBuf> {
         let Self::Nested(parent) = self else { return Vec::new() };

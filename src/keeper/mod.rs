@@ -1,11 +1,15 @@
 //! The keeper: one process for each job, which owns its life cycle, its deadlines and every write
-//! to its cgroup.
+//! to its cgroup. `process` is the inside of that process, and `client` is how others deal with it.
 
+mod assignment;
 pub mod client;
 pub mod fork_server;
 mod launch;
 mod process;
 pub mod protocol;
+#[cfg(test)]
+pub mod samples;
 
+pub use assignment::Assignment;
 pub use launch::{CallerState, CgroupPlace, Launch, Resumption, StartMode};
-pub use process::{Handles, JobEnd, LET_GO_AFTER, PROCESS_NAME, release_streams, resume, start};
+pub use process::{JobEnd, LET_GO_AFTER, release_streams};

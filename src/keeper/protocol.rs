@@ -61,7 +61,7 @@ pub enum Message {
     /// Goes to whoever starts a job, before any entry, in case the spool cannot be written.
     Header(Box<Header>),
     Entry(Box<Entry>),
-    /// From a child of the nursery, which then waits for its assignment.
+    /// From a child of the fork server, which then waits for its work.
     Born {
         pid: i32,
     },

@@ -13,11 +13,11 @@ use crate::job::{Event, Record, plain};
 use crate::linux::sys::descriptors;
 use crate::store::spool::{self, Spool};
 
-/// The front and its keepers share its positions, so each knows how much the others wrote.
-struct Target {
+/// An open file. `run` and its keepers share its position, so each knows how much the others wrote.
+struct OutputFile {
     file: File,
     /// For a pipe, or a stream that others write to as well: its position counts what we wrote.
-    tally: Option<File>,
+    counter: Option<File>,
 }
 
 fn descriptor_named(path: &Path) -> Option<RawFd> {
@@ -28,16 +28,16 @@ fn descriptor_named(path: &Path) -> Option<RawFd> {
     }
 }
 
-impl Target {
+impl OutputFile {
     fn create(path: &Path, option: &str) -> Result<Self> {
         let create = || -> io::Result<Self> {
             // Opened anew, a file would have a second position, and a socket would not open at all.
             let inherited = descriptor_named(path).map(descriptors::copy_inherited).transpose()?;
             let is_shared = inherited.is_some();
             let file = inherited.map_or_else(|| File::create(path), |fd| Ok(fd.into()))?;
-            let needs_tally = is_shared || !file.metadata()?.is_file();
-            let tally = needs_tally.then(|| memfd_create(c"tally", MFdFlags::MFD_CLOEXEC));
-            Ok(Self { file, tally: tally.transpose()?.map(File::from) })
+            let needs_counter = is_shared || !file.metadata()?.is_file();
+            let counter = needs_counter.then(|| memfd_create(c"counter", MFdFlags::MFD_CLOEXEC));
+            Ok(Self { file, counter: counter.transpose()?.map(File::from) })
         };
         create().context(|| format!("cannot write {option} {}", plain(path.display())))
     }
@@ -48,25 +48,25 @@ impl Target {
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)?;
-        self.tally.as_mut().map_or(Ok(()), |tally| tally.seek_relative(bytes.len() as i64))
+        self.counter.as_mut().map_or(Ok(()), |counter| counter.seek_relative(bytes.len() as i64))
     }
 
     fn written(&self) -> u64 {
-        self.tally.as_ref().unwrap_or(&self.file).stream_position().unwrap_or(0)
+        self.counter.as_ref().unwrap_or(&self.file).stream_position().unwrap_or(0)
     }
 }
 
 pub struct Files {
-    report: Option<Target>,
-    events: Option<Target>,
+    report: Option<OutputFile>,
+    events: Option<OutputFile>,
 }
 
 impl Files {
     /// Opens them before the job starts, so that a bad path costs no work.
     pub fn create(report: Option<&Path>, events: Option<&Path>) -> Result<Self> {
-        let report = report.map(|path| Target::create(path, "--report")).transpose()?;
-        let events = events.map(|path| Target::create(path, "--events")).transpose()?;
-        if let (Some(report @ Target { tally: None, .. }), Some(events)) = (&report, &events)
+        let report = report.map(|path| OutputFile::create(path, "--report")).transpose()?;
+        let events = events.map(|path| OutputFile::create(path, "--events")).transpose()?;
+        if let (Some(report @ OutputFile { counter: None, .. }), Some(events)) = (&report, &events)
             && report.inode() == events.inode()
         {
             fail!("--report and --events would write over each other; name two files");
@@ -81,7 +81,7 @@ impl Files {
     pub(super) fn add_events(&mut self, events: &[Event]) -> Result<()> {
         let Some(target) = &mut self.events else { return Ok(()) };
         let written = target.write(&events.iter().flat_map(spool::line).collect::<Vec<u8>>());
-        // One complaint is enough.
+        // After a failure nothing more is written, so that it is reported once.
         self.events.take_if(|_| written.is_err());
         written.context(|| "cannot write the --events file")
     }
@@ -91,17 +91,17 @@ impl Files {
         target.write(&spool::line(record)).context(|| "cannot write the --report file")
     }
 
-    /// Completes both files after the front has died at an unknown point.
+    /// Completes both files after `run` has died at an unknown point.
     pub(super) fn rewrite(&mut self, spool: &Spool, record: &Record) -> Result<()> {
         let events = spool.replay()?.map(|replay| replay.events).unwrap_or_default();
-        let (written, mut length) = (self.events.as_ref().map_or(0, Target::written), 0);
+        let (written, mut length) = (self.events.as_ref().map_or(0, OutputFile::written), 0);
         let is_written = |event: &&Event| {
             length += spool::line(event).len() as u64;
             length <= written
         };
         let added = self.add_events(&events[events.iter().take_while(is_written).count()..]);
-        // The front of a job that was stuck has reported that, and this report replaces it.
-        if let Some(Target { file, tally: None }) = &mut self.report {
+        // If the job was stuck, `run` has reported that, and this report replaces it.
+        if let Some(OutputFile { file, counter: None }) = &mut self.report {
             file.set_len(0)
                 .and_then(|()| file.rewind())
                 .context(|| "cannot rewrite the --report file")?;

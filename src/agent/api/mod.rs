@@ -1,5 +1,7 @@
 //! The agent's Varlink interface: its description, its parameters and its errors.
 
+mod error;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -7,23 +9,15 @@ use serde_json::Value;
 
 use crate::job::{JobId, OsText, Outcome, Phase, Signal, Size, Submission};
 
+pub(crate) use error::refuse;
+pub use error::{ApiError, ApiResult, Fault};
+
 pub const INTERFACE: &str = "io.jobpen.Agent";
 pub const DESCRIPTION: &str = include_str!("io.jobpen.Agent.varlink");
 /// The longest message that the agent takes.
 pub const MAX_MESSAGE: Size = Size::from_mib(8);
 /// The most jobs in one `Submit`.
 pub const MAX_BATCH: usize = 10_000;
-
-/// An error of the interface. Each has a `message` for people.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fault {
-    NoSuchJob,
-    PermissionDenied,
-    Refused,
-    LimitExceeded,
-    BadMessage,
-    Failed,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Submit {

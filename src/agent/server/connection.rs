@@ -1,7 +1,6 @@
 //! One client: Varlink's framing, with a limit on every size and every wait.
 
 use std::io::Write;
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
@@ -13,20 +12,19 @@ use tokio::net::UnixStream;
 use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
-use super::{Seat, Share};
-use crate::agent::access::Caller;
-use crate::agent::api::{Fault, INTERFACE, MAX_MESSAGE};
-use crate::agent::{Agent, Answer, Denial, refuse};
-use crate::job::{Moment, Span, plain};
+use super::users::{ConnectionState, UserShare};
+use crate::agent::api::{ApiError, ApiResult, Fault, INTERFACE, MAX_MESSAGE, refuse};
+use crate::error::Error;
+use crate::job::{Span, plain};
 use crate::linux::clock;
 use crate::linux::sys::descriptors;
 
 /// From a message's first byte to its last, and for a reply to be taken.
-const PATIENCE: Span = Span::from_secs(10);
+const TRANSFER_TIMEOUT: Span = Span::from_secs(10);
 const LARGE_MESSAGE: usize = 64 << 10;
 
 #[derive(Deserialize)]
-pub struct Call<'a> {
+pub struct MethodCall<'a> {
     pub method: String,
     #[serde(borrow)]
     pub parameters: Option<&'a RawValue>,
@@ -35,15 +33,21 @@ pub struct Call<'a> {
 }
 
 /// Why a call has no ordinary reply.
-pub enum Stop {
+pub enum CallFailure {
     /// An error's full name, and its parameters.
     Error(String, Value),
     HungUp,
 }
 
-impl From<Denial> for Stop {
-    fn from(Denial(fault, message): Denial) -> Self {
+impl From<ApiError> for CallFailure {
+    fn from(ApiError(fault, message): ApiError) -> Self {
         Self::Error(format!("{INTERFACE}.{fault:?}"), json!({"message": message}))
+    }
+}
+
+impl From<Error> for CallFailure {
+    fn from(error: Error) -> Self {
+        ApiError::from(error).into()
     }
 }
 
@@ -54,7 +58,8 @@ fn frame(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// The socket is new, so its buffer has room; and a client that has left needs no reason.
+/// Refuses a connection. The write cannot block, as the socket is new, and fails only if the client
+/// has left.
 pub fn turn_away(stream: UnixStream, most: usize) {
     let message = format!(
         "you already have {most} connections to the agent (JOBPEN_MAX_CONNECTIONS_PER_USER); close some"
@@ -65,70 +70,51 @@ pub fn turn_away(stream: UnixStream, most: usize) {
 }
 
 pub struct Connection {
-    pub agent: Rc<Agent>,
-    pub caller: Caller,
-    pub share: Rc<Share>,
-    /// From `Reserve`, for the next `Submit`, and until when.
-    pub reserved: Option<(Range<u64>, Moment)>,
     stream: BufReader<UnixStream>,
-    seat: Rc<Seat>,
+    share: Rc<UserShare>,
+    state: Rc<ConnectionState>,
     wants_reply: bool,
 }
 
 impl Connection {
-    pub fn new(
-        agent: Rc<Agent>,
-        caller: Caller,
-        stream: UnixStream,
-        share: Rc<Share>,
-        seat: Rc<Seat>,
-    ) -> Self {
-        Self {
-            agent,
-            caller,
-            share,
-            reserved: None,
-            stream: BufReader::new(stream),
-            seat,
-            wants_reply: true,
-        }
+    pub fn new(stream: UnixStream, share: Rc<UserShare>, state: Rc<ConnectionState>) -> Self {
+        Self { stream: BufReader::new(stream), share, state, wants_reply: true }
     }
 
-    pub async fn serve(mut self) {
-        let (seat, share) = (self.seat.clone(), self.share.clone());
-        let last_word = loop {
-            // A large message is in memory until it has been answered.
-            let mut permit = None;
-            self.wants_reply = true;
-            seat.silent_since.set(Some(clock::now()));
-            let message = tokio::select! {
-                message = self.receive(&share, &mut permit) => message,
-                () = seat.evicted.notified() => Err(Denial(Fault::LimitExceeded, "this connection was idle, and made way for another of yours".into())),
-            };
-            seat.silent_since.set(None);
-            let message = match message {
-                Ok(Some(message)) => message,
-                Ok(None) => return,
-                Err(denial) => break denial,
-            };
-            self.take_turn().await;
-            let call: Call = match serde_json::from_slice(&message) {
-                Ok(call) => call,
-                Err(error) => {
-                    break Denial(
-                        Fault::BadMessage,
-                        format!("that is not a Varlink call: {}", brief(error)),
-                    );
-                }
-            };
-            self.wants_reply = call.oneway != Some(true);
-            if let Err(stop) = self.answer(&call).await
-                && self.complain(stop).await.is_err()
-            {
-                return;
+    pub fn share(&self) -> Rc<UserShare> {
+        self.share.clone()
+    }
+
+    /// The next message, or `None` if the client has left. For a large one this takes a `permit`
+    /// from `share`, to be held for as long as the message is in memory.
+    pub async fn next_message<'a>(
+        &mut self,
+        share: &'a UserShare,
+        permit: &mut Option<SemaphorePermit<'a>>,
+    ) -> ApiResult<Option<Vec<u8>>> {
+        let state = self.state.clone();
+        self.wants_reply = true;
+        state.silent_since.set(Some(clock::now()));
+        let message = tokio::select! {
+            message = self.receive(share, permit) => message,
+            () = state.evicted.notified() => {
+                let why = "this connection was idle, and made way for another of yours";
+                Err(ApiError(Fault::LimitExceeded, why.into()))
             }
         };
-        drop(self.complain(last_word.into()).await);
+        state.silent_since.set(None);
+        message
+    }
+
+    /// Reads a message as a call. If that asks for no reply, none is sent until the next message.
+    pub fn parse<'a>(&mut self, message: &'a [u8]) -> ApiResult<MethodCall<'a>> {
+        match serde_json::from_slice::<MethodCall>(message) {
+            Ok(call) => {
+                self.wants_reply = call.oneway != Some(true);
+                Ok(call)
+            }
+            Err(error) => refuse!(BadMessage, "that is not a Varlink call: {}", brief(error)),
+        }
     }
 
     /// Lets everyone else go first.
@@ -139,26 +125,26 @@ impl Connection {
 
     async fn receive<'a>(
         &mut self,
-        share: &'a Share,
+        share: &'a UserShare,
         permit: &mut Option<SemaphorePermit<'a>>,
-    ) -> Answer<Option<Vec<u8>>> {
+    ) -> ApiResult<Option<Vec<u8>>> {
         if !matches!(self.stream.fill_buf().await, Ok([_, ..])) {
             return Ok(None);
         }
-        match timeout(PATIENCE.duration(), self.receive_rest(share, permit)).await {
+        match timeout(TRANSFER_TIMEOUT.duration(), self.receive_rest(share, permit)).await {
             Ok(message) => message.map(Some),
             Err(_) => refuse!(
                 BadMessage,
-                "the message was not complete after {PATIENCE}; end it with a NUL byte"
+                "the message was not complete after {TRANSFER_TIMEOUT}; end it with a NUL byte"
             ),
         }
     }
 
     async fn receive_rest<'a>(
         &mut self,
-        share: &'a Share,
+        share: &'a UserShare,
         permit: &mut Option<SemaphorePermit<'a>>,
-    ) -> Answer<Vec<u8>> {
+    ) -> ApiResult<Vec<u8>> {
         let (mut message, mut first) = (Vec::new(), None);
         loop {
             let Ok(bytes @ [_, ..]) = self.stream.fill_buf().await else {
@@ -188,18 +174,20 @@ impl Connection {
         }
     }
 
-    async fn send(&mut self, reply: &impl Serialize) -> Result<(), Stop> {
+    async fn send(&mut self, reply: &impl Serialize) -> Result<(), CallFailure> {
         if !self.wants_reply {
             return Ok(());
         }
-        match timeout(PATIENCE.duration(), self.stream.get_mut().write_all(&frame(reply))).await {
+        match timeout(TRANSFER_TIMEOUT.duration(), self.stream.get_mut().write_all(&frame(reply)))
+            .await
+        {
             Ok(Ok(())) => Ok(()),
-            _ => Err(Stop::HungUp),
+            _ => Err(CallFailure::HungUp),
         }
     }
 
-    async fn complain(&mut self, stop: Stop) -> Result<(), Stop> {
-        let Stop::Error(error, parameters) = stop else { return Err(stop) };
+    pub async fn send_error(&mut self, failure: CallFailure) -> Result<(), CallFailure> {
+        let CallFailure::Error(error, parameters) = failure else { return Err(failure) };
         self.send(&json!({"error": error, "parameters": parameters})).await
     }
 
@@ -207,7 +195,7 @@ impl Connection {
         &mut self,
         parameters: impl Serialize,
         continues: bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), CallFailure> {
         #[derive(Serialize)]
         struct Reply<T> {
             parameters: T,
@@ -223,12 +211,12 @@ impl Connection {
         field: &str,
         value: impl Serialize,
         continues: bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), CallFailure> {
         self.reply_with(std::collections::BTreeMap::from([(field, value)]), continues).await
     }
 
     /// Awaits something that may take for ever, for as long as the client stays.
-    pub async fn patiently<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
+    pub async fn until_hang_up<T>(&self, work: impl Future<Output = T>) -> Result<T, CallFailure> {
         // A client that has only closed its sending half still wants its answer. The socket is
         // watched through a copy, so that the readiness of its own registration stays true.
         let hang_up = async {
@@ -241,18 +229,18 @@ impl Connection {
                 guard.clear_ready();
             }
         };
-        self.seat.is_patient.set(true);
+        self.state.awaits_job.set(true);
         let result = tokio::select! {
             biased;
             done = work => Ok(done),
-            _ = hang_up => Err(Stop::HungUp),
+            _ = hang_up => Err(CallFailure::HungUp),
         };
-        self.seat.is_patient.set(false);
+        self.state.awaits_job.set(false);
         result
     }
 }
 
-/// A parser's complaint, which may quote the client at any length.
+/// Shortens a parser's error, which may quote the client at any length.
 pub fn brief(error: impl ToString) -> String {
     plain(error.to_string().chars().take(400).collect::<String>()).to_string()
 }

@@ -15,7 +15,7 @@ pub use agent::AgentSpools;
 pub use file::Spool;
 pub use format::{Entry, Header, JobAttempt, MainId, PrivateTmp, State, VERSION, line};
 pub use replay::Replay;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub use replay::replay;
 pub use runs::RunSpools;
 pub use writer::Writer;

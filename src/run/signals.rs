@@ -15,7 +15,7 @@ use crate::linux::sys::signals;
 const STOPPING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Meaning {
+pub enum SignalMeaning {
     Vacate(Signal),
     /// Ctrl-C or Ctrl-\, which the job got too.
     Key(Signal),
@@ -56,7 +56,7 @@ impl Signals {
         std::fs::File::options().read(true).custom_flags(flags).open("/dev/tty").is_ok()
     }
 
-    pub fn inheritance(&self) -> CallerState {
+    pub fn caller_state(&self) -> CallerState {
         CallerState {
             mask: self.callers_mask,
             ignores_sigchld: self.caller_ignores_sigchld,
@@ -71,19 +71,19 @@ impl Signals {
         }
     }
 
-    pub fn next(&self) -> Result<Option<Meaning>> {
+    pub fn next(&self) -> Result<Option<SignalMeaning>> {
         let Some(info) = self.fd.read_signal().context(|| "cannot read signals")? else {
             return Ok(None);
         };
         let is_from_terminal = info.ssi_code == libc::SI_KERNEL;
         Ok(Signal::from_number(info.ssi_signo as i32).map(|signal| match signal {
-            _ if self.vacate_on.contains(&signal) => Meaning::Vacate(signal),
-            Signal::INT | Signal::QUIT if is_from_terminal => Meaning::Key(signal),
-            Signal::TSTP => Meaning::Pause { is_from_terminal },
-            Signal::CONT => Meaning::Resume,
-            Signal::CHLD => Meaning::ChildEnded,
-            Signal::USR1 | Signal::USR2 => Meaning::PassOn(signal),
-            _ => Meaning::Vacate(signal),
+            _ if self.vacate_on.contains(&signal) => SignalMeaning::Vacate(signal),
+            Signal::INT | Signal::QUIT if is_from_terminal => SignalMeaning::Key(signal),
+            Signal::TSTP => SignalMeaning::Pause { is_from_terminal },
+            Signal::CONT => SignalMeaning::Resume,
+            Signal::CHLD => SignalMeaning::ChildEnded,
+            Signal::USR1 | Signal::USR2 => SignalMeaning::PassOn(signal),
+            _ => SignalMeaning::Vacate(signal),
         }))
     }
 
@@ -91,9 +91,9 @@ impl Signals {
     pub fn stop_self(&self) -> Result<()> {
         // Stopping would discard a SIGCONT that has already come.
         for signal in [Signal::TSTP, Signal::STOP] {
-            // The kernel drops SIGTSTP in a process group that no shell looks after.
+            // SIGSTOP follows, as the kernel drops SIGTSTP in an orphaned process group.
             if !signals::is_pending(Signal::CONT) {
-                signals::suffer(signal).context(|| "cannot stop")?;
+                signals::raise_with_default_action(signal).context(|| "cannot stop")?;
             }
         }
         Ok(())

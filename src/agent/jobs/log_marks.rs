@@ -1,4 +1,5 @@
-//! How far the log has got with each running job, so that the next agent repeats none of it.
+//! The last event that the agent has logged for each running job, so that the next agent does not
+//! log it again.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -11,9 +12,9 @@ use crate::job::{Event, plain};
 type Mark = [[u8; 8]; 2];
 
 /// Kept beside the spools, as the history would need a flush for each event.
-pub struct Logged(File);
+pub struct LogMarks(File);
 
-impl Logged {
+impl LogMarks {
     pub fn open(runtime: &Path) -> Result<Self> {
         let path = runtime.join("jobs/logged");
         let mut options = File::options();
@@ -33,5 +34,25 @@ impl Logged {
         let mark = [event.job.number(), event.seq].map(u64::to_le_bytes);
         drop(self.0.write_all_at(mark.as_flattened(), at));
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::keeper::samples::spool_with;
+
+    #[test]
+    fn the_next_agent_knows_what_was_logged() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir(dir.path().join("jobs")).unwrap();
+        let events = spool_with(1..=3).events;
+        assert!(LogMarks::open(dir.path()).unwrap().is_new(5, &events[1]));
+        let next = LogMarks::open(dir.path()).unwrap();
+        assert_eq!(
+            Vec::from_iter(events.iter().map(|it| next.is_new(5, it))),
+            [false, false, true]
+        );
+        assert!(next.is_new(4, &events[0]));
     }
 }

@@ -1,0 +1,78 @@
+//! What an attempt is told, and what it asks for.
+
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use tokio::sync::oneshot;
+
+use crate::error::{Error, Result};
+use crate::job::{Cause, Event, Stop};
+use crate::keeper::Resumption;
+use crate::keeper::client::KeeperStatus;
+use crate::keeper::protocol::Message;
+use crate::lifecycle::Rules;
+use crate::store::spool::Replay;
+
+/// Where the answer to a call goes. It is dropped if the attempt ends first.
+pub type Reply = oneshot::Sender<Result<()>>;
+
+#[derive(Debug)]
+pub enum Input {
+    ClaimStored(Result<()>),
+    /// The new process is connected, and waits to be told what to do.
+    Forked(Result<Pid>),
+    Probed(KeeperStatus, Result<Option<Replay>>),
+    ProbeFailed(Error),
+    /// From the keeper; `None` once it has hung up. With the spool, if the follower needs that.
+    Heard(Option<Message>, Option<Replay>),
+    /// The job cannot be launched, now or later.
+    CannotStart(Error),
+    Woken,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    /// Answered with [`Input::ClaimStored`].
+    StoreClaim,
+    /// Fork a keeper, and move it to a scope if jobs have them. Answered with [`Input::Forked`].
+    ForkToStart(Rules),
+    /// Answered with [`Input::Forked`].
+    ForkToReplace,
+    /// Tell the new keeper to start the job.
+    Launch(Pid, Rules),
+    /// Tell the new keeper to take the job over.
+    Resume(Resumption),
+    /// Answered at once with [`Input::Probed`] or [`Input::ProbeFailed`].
+    Probe,
+    /// Remove the spool, which has no header, and what its keeper had made.
+    DiscardUnstarted,
+    /// Answered with [`Input::Woken`].
+    Wait(Duration),
+    /// The state may have changed, and these events are new.
+    Changed(Vec<Event>),
+    /// A keeper that did not start the job for this agent now takes calls.
+    NewKeeper,
+    /// The keeper wants the watcher's last findings.
+    Drain,
+    /// For the log: this failed, and is tried again.
+    Retrying(Error),
+    End(End),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum End {
+    /// A keeper saw the job to its end.
+    Finished,
+    /// It was stopped before a keeper was told to start it.
+    Cancelled(Stop),
+    CannotStart(Error),
+    /// Nobody can tell how it ended, for this reason.
+    Lost(String),
+    /// A newer release wrote its spool, so this one cannot follow it, and must not touch it.
+    FromNewerRelease(Error),
+}
+
+/// What [`End::Cancelled`] records: a stop that needed no signal.
+pub fn stop_before_start(cause: Cause, reason: String) -> Stop {
+    Stop { cause, signals: Vec::new(), escalated: false, reason, grace_cut_by: None }
+}

@@ -1,0 +1,204 @@
+//! The ids and the limits that span all submissions.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use super::backlog::{Backlog, size_of_job};
+use super::batch::Batch;
+use crate::agent::api::{ApiError, ApiResult, MAX_BATCH, refuse};
+use crate::job::{Invalid, JobId, JobSpec, Size};
+use crate::linux::cgroup::Controller;
+use crate::linux::placement::Placement;
+use crate::policy::{Job as JobAd, Settings};
+use crate::queue::Scheduler;
+use crate::store::history::{QueuedJob, Unfinished};
+
+/// Of one job's arguments, variables and paths. `exec` takes no more on a usual system.
+const MAX_JOB: Size = Size::from_mib(2);
+/// Of all of one user's unfinished jobs.
+const MAX_BACKLOG: Size = Size::from_mib(256);
+
+/// The jobs of one call, accepted and on their way to the history.
+#[derive(Default)]
+pub struct Arrival {
+    pub rows: Vec<Unfinished>,
+    pub ads: Vec<JobAd>,
+}
+
+impl Arrival {
+    /// In order.
+    pub fn ids(&self) -> Vec<JobId> {
+        self.rows.iter().map(|row| row.ticket.id).collect()
+    }
+}
+
+pub struct Intake {
+    placement: Placement,
+    /// Those that jobs can have.
+    controllers: BTreeSet<Controller>,
+    last_id: u64,
+    backlog: Backlog,
+    /// Each user's jobs that are being stored. They count against limits, but the scheduler does
+    /// not know them yet.
+    arriving: HashMap<u32, Vec<JobAd>>,
+}
+
+pub fn check_count(count: usize) -> ApiResult<()> {
+    if count > MAX_BATCH {
+        refuse!(LimitExceeded, "at most {MAX_BATCH} jobs can be submitted at once, not {count}");
+    }
+    Ok(())
+}
+
+fn ad_of(ticket: &QueuedJob) -> Result<JobAd, Invalid> {
+    let (spec, owner) = (ticket.spec.clone(), ticket.owner.clone());
+    let mut ad = JobAd::new(ticket.id, spec, owner, ticket.submitted_at.as_second())?;
+    ad.attempt = ticket.attempt;
+    Ok(ad)
+}
+
+impl Intake {
+    pub fn new(placement: Placement, controllers: BTreeSet<Controller>) -> Self {
+        let (backlog, arriving) = Default::default();
+        Self { placement, controllers, last_id: 0, backlog, arriving }
+    }
+
+    pub fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    pub fn controllers(&self) -> &BTreeSet<Controller> {
+        &self.controllers
+    }
+
+    pub fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
+    pub fn skip_ids_to(&mut self, last_id: u64) {
+        self.last_id = self.last_id.max(last_id);
+    }
+
+    fn next_ids(&self, count: usize) -> ApiResult<Range<u64>> {
+        check_count(count).map(|()| self.last_id + 1..self.last_id + 1 + count as u64)
+    }
+
+    pub fn reserve_ids(&mut self, count: usize) -> ApiResult<Range<u64>> {
+        self.next_ids(count).inspect(|ids| self.skip_ids_to(ids.end - 1))
+    }
+
+    /// Takes all of the jobs, or none. Follow it with [`Self::arrived`] or [`Self::abandon`].
+    pub fn accept(&mut self, mut batch: Batch, scheduler: &Scheduler) -> ApiResult<Arrival> {
+        let jobs = std::mem::take(&mut batch.jobs);
+        let ids = match batch.reserved.take() {
+            Some(ids) if ids.end - ids.start >= jobs.len() as u64 => ids,
+            Some(_) => refuse!(Refused, "there are more jobs than ids were reserved for"),
+            None => self.next_ids(jobs.len())?,
+        };
+        let (mut arrival, mut bytes) = (Arrival::default(), 0);
+        let mut by_user: BTreeMap<u32, Vec<JobAd>> = BTreeMap::new();
+        for (job, number) in jobs.into_iter().zip(ids.clone()) {
+            self.check_against_node(&job.spec, scheduler.settings())?;
+            let row = batch.complete(job, JobId::Agent(number), JobId::Agent(ids.start))?;
+            let (size, uid) = (size_of_job(&row), row.ticket.owner.uid);
+            bytes += size.0;
+            if size > MAX_JOB {
+                refuse!(
+                    LimitExceeded,
+                    "the job's arguments and environment take {size}, and the most is {MAX_JOB}"
+                );
+            }
+            if bytes + self.backlog.of(uid).0 > MAX_BACKLOG.0 {
+                refuse!(
+                    LimitExceeded,
+                    "one user's jobs may hold {MAX_BACKLOG} of arguments and environments; let some finish first"
+                );
+            }
+            let ad = ad_of(&row.ticket)?;
+            let arriving = || self.arriving.get(&uid).cloned().unwrap_or_default();
+            by_user.entry(uid).or_insert_with(arriving).push(ad.clone());
+            arrival.ads.push(ad);
+            arrival.rows.push(row);
+        }
+        by_user.values().try_for_each(|ads| scheduler.check(ads))?;
+        self.skip_ids_to(ids.end - 1);
+        arrival.rows.iter().for_each(|row| self.backlog.add(row));
+        self.arriving.extend(by_user);
+        Ok(arrival)
+    }
+
+    fn check_against_node(&self, spec: &JobSpec, settings: &Settings) -> ApiResult<()> {
+        spec.check()?;
+        self.placement.check_limits(&spec.limits, &self.controllers).map_err(ApiError::refused)?;
+        let most = settings.capacity.memory();
+        if let Some(memory) = spec.limits.memory.filter(|memory| *memory > most) {
+            refuse!(
+                Refused,
+                "--memory {memory} is above this node's {most} (MEMORY less RESERVED_MEMORY)"
+            );
+        }
+        Ok(())
+    }
+
+    /// The jobs are stored, and the scheduler counts them from now on.
+    pub fn arrived(&mut self, arrival: &Arrival) {
+        let ids = arrival.ids();
+        self.arriving.retain(|_, ads| {
+            ads.retain(|ad| ids.binary_search(&ad.id).is_err());
+            !ads.is_empty()
+        });
+    }
+
+    /// The jobs could not be stored.
+    pub fn abandon(&mut self, arrival: &Arrival) {
+        self.arrived(arrival);
+        arrival.ids().into_iter().for_each(|id| self.release(id));
+    }
+
+    /// Counts a job from the history, whatever the limits are now.
+    pub fn readmit(&mut self, row: &Unfinished) -> Result<JobAd, Invalid> {
+        self.backlog.add(row);
+        ad_of(&row.ticket)
+    }
+
+    /// The job has finished.
+    pub fn release(&mut self, id: JobId) {
+        self.backlog.remove(id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::api::Fault;
+    use crate::agent::sensing::now;
+    use crate::agent::tests::{batch, policy};
+    use crate::linux::placement::scope::Bus;
+
+    fn intake() -> Intake {
+        Intake::new(Placement::Scope(Bus::System), BTreeSet::new())
+    }
+
+    #[test]
+    fn a_refused_call_uses_no_ids_and_reserved_ones_are_skipped() {
+        let (mut intake, scheduler) = (intake(), Scheduler::new(policy(""), now()));
+        let mut huge = batch(2);
+        huge.jobs[1].environment = vec!["A".repeat(3 << 20).as_str().into()];
+        assert_eq!(intake.accept(huge, &scheduler).err().unwrap().0, Fault::LimitExceeded);
+        let reserved = intake.reserve_ids(3).unwrap();
+        assert_eq!(intake.accept(batch(1), &scheduler).unwrap().ids(), [JobId::Agent(4)]);
+        let late = Batch { reserved: Some(reserved), ..batch(2) };
+        assert_eq!(intake.accept(late, &scheduler).unwrap().ids(), [1, 2].map(JobId::Agent));
+        assert_eq!(intake.last_id(), 4);
+    }
+
+    #[test]
+    fn jobs_that_are_being_stored_count_against_the_limit_on_pending_jobs() {
+        let scheduler = Scheduler::new(policy("JOBPEN_MAX_PENDING_PER_USER = 3"), now());
+        let mut intake = intake();
+        let first = intake.accept(batch(2), &scheduler).unwrap();
+        assert!(intake.accept(batch(2), &scheduler).is_err());
+        intake.abandon(&first);
+        assert_eq!(intake.accept(batch(3), &scheduler).unwrap().ids(), [3, 4, 5].map(JobId::Agent));
+    }
+}

@@ -1,0 +1,8 @@
+//! Takes jobs in: it checks them, gives them ids, and counts what each user has queued.
+
+mod arrivals;
+mod backlog;
+mod batch;
+
+pub use arrivals::{Arrival, Intake, check_count};
+pub use batch::{Accounts, Batch};

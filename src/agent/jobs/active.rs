@@ -1,0 +1,313 @@
+//! One job, from its submission until the history has its end.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::agent::attempt::{Attempt, End};
+use crate::error::Result;
+use crate::job::{
+    Coverage, Event, EventKind, JobId, JobSpec, Limits, OsText, Outcome, Phase, Record, Size,
+    StartFailure, StartStep, plain,
+};
+use crate::keeper::Launch;
+use crate::lifecycle::Rules;
+use crate::linux::clock;
+use crate::linux::placement::Placement;
+use crate::policy::Settings;
+use crate::store::history::{Claim, QueuedJob, Unfinished};
+use crate::store::spool::JobAttempt;
+
+/// Of a job with very many events, this many of the first and of the last are kept.
+const FIRST_EVENTS: usize = 16;
+const LAST_EVENTS: usize = 1000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct AttemptId {
+    pub job: JobId,
+    pub number: u32,
+}
+
+enum Stage {
+    Pending,
+    Started(Box<Attempt>),
+    /// `is_settled` once the history has been offered the record, whether or not it had room.
+    Finished {
+        record: Box<Record>,
+        is_settled: bool,
+    },
+}
+
+pub struct ActiveJob {
+    /// What the history stores of the job.
+    row: Unfinished,
+    stage: Stage,
+    /// Sent to at each change. It holds the last record once the job has moved to the history.
+    changes: watch::Sender<Option<Box<Record>>>,
+}
+
+impl ActiveJob {
+    pub fn new(row: Unfinished) -> Self {
+        Self { row, stage: Stage::Pending, changes: watch::Sender::new(None) }
+    }
+
+    pub fn ticket(&self) -> &QueuedJob {
+        &self.row.ticket
+    }
+
+    pub fn attempt_id(&self) -> AttemptId {
+        AttemptId { job: self.ticket().id, number: self.ticket().attempt }
+    }
+
+    /// What to store, unless the job has finished.
+    pub fn unfinished_row(&self) -> Option<Unfinished> {
+        (!matches!(self.stage, Stage::Finished { .. })).then(|| self.row.clone())
+    }
+
+    pub fn attempt(&self) -> Option<&Attempt> {
+        match &self.stage {
+            Stage::Started(attempt) => Some(attempt),
+            Stage::Pending | Stage::Finished { .. } => None,
+        }
+    }
+
+    pub fn attempt_mut(&mut self) -> Option<&mut Attempt> {
+        match &mut self.stage {
+            Stage::Started(attempt) => Some(attempt),
+            Stage::Pending | Stage::Finished { .. } => None,
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        match &self.stage {
+            Stage::Pending => Phase::Pending,
+            Stage::Started(attempt) => {
+                attempt.follower().reported_state().map_or(Phase::Starting, |it| it.life.phase())
+            }
+            Stage::Finished { .. } => Phase::Finished,
+        }
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.row.events
+    }
+
+    pub fn last_event(&self) -> u64 {
+        self.events().last().map_or(0, |event| event.seq)
+    }
+
+    /// The job's next event, for one that no keeper reports.
+    pub fn next_event(&self, event: EventKind, reason: &str) -> Event {
+        let (job, reason) = (self.ticket().id, plain(reason).to_string());
+        Event { seq: self.last_event() + 1, time: clock::wall(), job, event, reason }
+    }
+
+    pub fn add_event(&mut self, event: &Event) {
+        if event.seq > self.last_event() {
+            if self.events().len() >= FIRST_EVENTS + LAST_EVENTS {
+                self.row.events.remove(FIRST_EVENTS);
+            }
+            self.row.events.push(event.clone());
+        }
+        self.notify();
+    }
+
+    /// The job event log has been given every event up to this one.
+    pub fn mark_logged(&mut self, event: &Event) {
+        self.row.ticket.logged = event.seq;
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Option<Box<Record>>> {
+        self.changes.subscribe()
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.changes.receiver_count() > 0
+    }
+
+    /// Wakes those who wait for the job.
+    pub fn notify(&self) {
+        self.changes.send_replace(None);
+    }
+
+    pub fn record(&self) -> Record {
+        let QueuedJob { id, spec, owner, submitted_at, attempt, .. } = self.ticket();
+        let pending =
+            || Record { attempt: *attempt, ..Record::pending(*id, spec, owner, *submitted_at) };
+        match &self.stage {
+            Stage::Pending => pending(),
+            Stage::Finished { record, .. } => (**record).clone(),
+            Stage::Started(attempt) => {
+                match (attempt.follower().header(), attempt.follower().reported_state()) {
+                    (Some(header), Some(state)) => header.record(state),
+                    // The spool's header is unreadable, and the keeper still knows the rest.
+                    (None, Some(state)) => state.fill_in(pending()),
+                    (_, None) => {
+                        Record { phase: Phase::Starting, reason: "starting".into(), ..pending() }
+                    }
+                }
+            }
+        }
+    }
+
+    /// The record, once `wait` is to return: the job is stuck, or its end was offered to the history.
+    pub fn settled_record(&self) -> Option<Record> {
+        let is_settled = match &self.stage {
+            Stage::Pending => false,
+            Stage::Started(attempt) => attempt.follower().state().life.is_stuck(),
+            Stage::Finished { is_settled, .. } => *is_settled,
+        };
+        is_settled.then(|| self.record())
+    }
+
+    /// The record of the attempt, or of the wait in the queue, that ends so. An error if it is
+    /// not for this release to say.
+    pub fn final_record(&self, end: End) -> Result<Record> {
+        let known = self.record();
+        let without_keeper = |outcome, reason| Record {
+            phase: Phase::Finished,
+            outcome: Some(outcome),
+            reason,
+            finished_at: Some(clock::wall()),
+            deadline: None,
+            suspended_by: Vec::new(),
+            frozen: false,
+            stuck: false,
+            exit_status: Some(125),
+            ..known.clone()
+        };
+        Ok(match end {
+            End::FromNewerRelease(error) => return Err(error),
+            End::Finished => known,
+            End::Cancelled(stop) => {
+                let reason = match known.attempt {
+                    ..=1 => format!("{} before it started", stop.reason),
+                    attempt => format!("{} before attempt {attempt} started", stop.reason),
+                };
+                Record { stop: Some(stop), ..without_keeper(Outcome::NotStarted, reason) }
+            }
+            End::CannotStart(error) => Record {
+                start_failure: Some(StartFailure {
+                    step: StartStep::Setup,
+                    message: error.to_string(),
+                }),
+                ..without_keeper(Outcome::NotStarted, error.to_string())
+            },
+            End::Lost(reason) => Record {
+                crash_coverage: Coverage::Partial,
+                ..without_keeper(Outcome::Lost, reason)
+            },
+        })
+    }
+
+    /// `claim` is `None` for an adopted attempt, which keeps the one that it has.
+    pub fn begin_attempt(&mut self, attempt: Attempt, claim: Option<Claim>) {
+        self.row.ticket.claim = claim.or(self.row.ticket.claim.take());
+        self.stage = Stage::Started(Box::new(attempt));
+    }
+
+    /// What a keeper starts the job with. `None` if the history has lost its environment.
+    pub fn launch(
+        &self,
+        rules: Rules,
+        placement: &Placement,
+        settings: &Settings,
+    ) -> Option<Launch> {
+        let QueuedJob { id, attempt, spec, owner, submitted_at, identity, unknown, .. } =
+            self.ticket().clone();
+        let (default_limits, spec) = (default_limits(&spec, settings), Arc::unwrap_or_clone(spec));
+        let job = JobAttempt { id, attempt, spec, owner, submitted_at, rules, unknown };
+        let environment: Vec<OsText> = self.row.environment.as_deref()?.to_vec();
+        let launch = Launch::new(job, placement, environment, identity);
+        Some(Launch { default_limits, seq: self.last_event(), ..launch })
+    }
+
+    /// Erases the environment of a job that has a process and can never start again. Says whether
+    /// that is news for the history.
+    pub fn erase_environment(&mut self) -> bool {
+        let has_process = self.attempt().is_some_and(|it| it.follower().state().main.is_some());
+        self.row.environment.take_if(|_| has_process && !self.row.ticket.may_requeue).is_some()
+    }
+
+    pub fn may_requeue(&self) -> bool {
+        self.ticket().may_requeue && self.row.environment.is_some()
+    }
+
+    /// Says whether that is news for the history.
+    pub fn forbid_requeue(&mut self) -> bool {
+        std::mem::take(&mut self.row.ticket.may_requeue)
+    }
+
+    /// Ends the attempt. The job is then either finished, or goes back with [`Self::requeue`].
+    pub fn end_attempt(&mut self, record: Record) {
+        self.stage = Stage::Finished { record: Box::new(record), is_settled: false };
+    }
+
+    /// Goes back to the queue, for the attempt with this number.
+    pub fn requeue(&mut self, attempt: u32) {
+        (self.stage, self.row.ticket.claim, self.row.ticket.attempt) =
+            (Stage::Pending, None, attempt);
+    }
+
+    pub fn settle(&mut self) {
+        if let Stage::Finished { is_settled, .. } = &mut self.stage {
+            *is_settled = true;
+        }
+        self.notify();
+    }
+
+    /// The history has the job's end.
+    pub fn close(self) {
+        self.changes.send_replace(Some(Box::new(self.record())));
+    }
+}
+
+/// The limits that follow from the job's requests and the node's settings.
+fn default_limits(spec: &JobSpec, settings: &Settings) -> Limits {
+    let mut requests = spec.clone();
+    requests.request_cpus = Some(spec.cpus_requested());
+    let requested = requests.requested_limits();
+    // A job that asked for no memory must still not take what is reserved for the node.
+    let is_unbounded = spec.limits.memory.is_none() && settings.reserved_memory > Size(0);
+    Limits {
+        memory: requested.memory.or(is_unbounded.then(|| settings.capacity.memory())),
+        pids: spec.limits.pids.is_none().then_some(settings.job_pids),
+        ..requested
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::tests::{row, settings};
+    use crate::keeper::samples::spool_with;
+
+    #[test]
+    fn the_first_and_the_last_events_are_kept_and_none_twice() {
+        let mut job = ActiveJob::new(row(1));
+        let events = spool_with(1..=2000).events;
+        events.iter().chain(&events[1990..]).for_each(|event| job.add_event(event));
+        let kept: Vec<u64> = job.events().iter().map(|event| event.seq).collect();
+        assert_eq!(kept, Vec::from_iter((1..=16).chain(1001..=2000)));
+    }
+
+    #[test]
+    fn the_environment_is_kept_for_as_long_as_the_job_may_start() {
+        let mut row = row(1);
+        row.ticket.may_requeue = true;
+        let mut job = ActiveJob::new(row);
+        assert!(!job.erase_environment());
+        job.begin_attempt(Attempt::adopt(Some(spool_with(1..=2)), 0).0, None);
+        assert!(!job.erase_environment() && job.may_requeue());
+        assert!(job.forbid_requeue() && job.erase_environment());
+        assert_eq!(job.unfinished_row().unwrap().environment, None);
+    }
+
+    #[test]
+    fn a_job_that_asks_for_nothing_stays_out_of_reserved_memory() {
+        let spec = row(1).ticket.spec;
+        let limits = default_limits(&spec, &settings("MEMORY = 1000\nRESERVED_MEMORY = 100"));
+        assert_eq!(limits.memory, Some(Size::from_mib(900)));
+        assert_eq!(default_limits(&spec, &settings("MEMORY = 1000")).memory, None);
+    }
+}

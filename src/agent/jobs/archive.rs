@@ -1,0 +1,111 @@
+//! Writes the end of each attempt to the history, again and again until it is taken, and prunes
+//! the history.
+
+use super::active::AttemptId;
+use crate::agent::mailbox::{Mailbox, RETRY};
+use crate::error::Result;
+use crate::job::{Moment, Span};
+use crate::linux::clock;
+use crate::policy::Settings;
+use crate::store::history::{History, Write};
+
+const PRUNE_AT_LEAST_EVERY: Span = Span::from_secs(3600);
+
+/// The end of an attempt, on its way to the history. Until it is there, the spool must stay.
+#[derive(Debug, Clone, Copy)]
+pub struct PendingEnd {
+    pub id: AttemptId,
+    /// Whether the job has finished, and is not queued again.
+    pub is_final: bool,
+    failures: u32,
+}
+
+pub enum ArchiveEvent {
+    /// Call [`Archive::write`] for it.
+    Due(PendingEnd),
+    Written(PendingEnd),
+    /// It will be due again.
+    Failed(PendingEnd),
+}
+
+pub struct Archive {
+    history: History,
+    /// With no result, the write is due.
+    results: Mailbox<(PendingEnd, Option<Result<()>>)>,
+    /// How many ends have not yet had a first answer from the history.
+    untried: usize,
+    last_pruned: Moment,
+    finished_since_pruning: u32,
+}
+
+impl Archive {
+    pub fn new(history: History) -> Self {
+        let (results, last_pruned) = Default::default();
+        Self { history, results, untried: 0, last_pruned, finished_since_pruning: 0 }
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn has_untried(&self) -> bool {
+        self.untried > 0
+    }
+
+    /// The end becomes due once `ready` is.
+    pub fn add(
+        &mut self,
+        id: AttemptId,
+        is_final: bool,
+        ready: impl Future<Output = ()> + 'static,
+    ) {
+        self.untried += 1;
+        self.results.spawn(async move {
+            ready.await;
+            (PendingEnd { id, is_final, failures: 0 }, None)
+        });
+    }
+
+    /// `write` is `None` if a later change has made it needless.
+    pub fn write(&self, end: PendingEnd, write: Option<Write>, may_wait: bool) {
+        let written = write.map(|write| self.history.write_batched(write, may_wait));
+        self.results.spawn(async move {
+            match written {
+                Some(written) => (end, Some(written.await)),
+                None => (end, Some(Ok(()))),
+            }
+        });
+    }
+
+    /// Loses nothing if it is cancelled.
+    pub async fn next(&mut self) -> ArchiveEvent {
+        let (mut end, result) = self.results.next().await;
+        let Some(result) = result else { return ArchiveEvent::Due(end) };
+        self.untried -= usize::from(end.failures == 0);
+        let Err(error) = result else { return ArchiveEvent::Written(end) };
+        end.failures = end.failures.saturating_add(1);
+        if end.failures.is_power_of_two() {
+            tracing::error!(job_id = %end.id.job, "job {}: {error}; trying again", end.id.job);
+        }
+        self.results.send_after(RETRY, (end, None));
+        ArchiveEvent::Failed(end)
+    }
+
+    /// Pruning is done as jobs finish, so that an idle agent need not wake for it.
+    pub fn count_finished(&mut self, settings: &Settings) {
+        self.finished_since_pruning += 1;
+        if self.finished_since_pruning >= (settings.history_jobs / 20).max(1)
+            || clock::now() - self.last_pruned > PRUNE_AT_LEAST_EVERY
+        {
+            self.prune(settings);
+        }
+    }
+
+    pub fn prune(&mut self, settings: &Settings) {
+        let age = std::time::Duration::from_secs(u64::from(settings.history_days) * 86_400);
+        let before = clock::wall().checked_sub(age).unwrap_or(jiff::Timestamp::MIN);
+        (self.last_pruned, self.finished_since_pruning) = (clock::now(), 0);
+        // The history logs a failure.
+        drop(self.history.write(Write::Prune { before, keep: settings.history_jobs }));
+    }
+}

@@ -1,0 +1,15 @@
+//! The jobs that are not yet in the history as finished, and all that is said and stored of them.
+
+mod active;
+mod announcer;
+mod archive;
+mod event_logs;
+mod log_marks;
+mod table;
+
+pub use active::{ActiveJob, AttemptId};
+pub use announcer::Announcer;
+pub use archive::Archive;
+pub use event_logs::EventLogs;
+pub use log_marks::LogMarks;
+pub use table::{Jobs, Next};

@@ -1,0 +1,318 @@
+//! The table of active jobs. Each change that is made through it is announced and stored.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use nix::unistd::Pid;
+use tokio::sync::broadcast;
+
+use super::active::{ActiveJob, AttemptId};
+use super::announcer::Announcer;
+use super::archive::{Archive, ArchiveEvent, PendingEnd};
+use crate::agent::attempt::{Attempt, End};
+use crate::error::{Error, Result};
+use crate::job::{Cause, Event, EventKind, JobId, Outcome, Phase};
+use crate::linux::sensors::JobLocation;
+use crate::policy::Settings;
+use crate::store::history::{Finished, Unfinished, Write};
+
+/// What becomes of a job whose attempt has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    Finished,
+    Requeued,
+    /// A shutdown kept it from starting, so it waits for the next agent with the same attempt.
+    Postponed,
+    /// It is a newer release's. Its spool and its row in the history stay as they are.
+    SetAside,
+}
+
+/// What has become of the end of an attempt.
+pub struct Progress(ArchiveEvent);
+
+pub struct Jobs {
+    jobs: BTreeMap<JobId, ActiveJob>,
+    /// The jobs that only a newer release can follow, each with the reason.
+    set_aside: BTreeMap<JobId, Error>,
+    announcer: Announcer,
+    archive: Archive,
+    /// How many jobs have finished in each way since the agent started.
+    outcomes: BTreeMap<Outcome, u64>,
+}
+
+impl Jobs {
+    pub fn new(announcer: Announcer, archive: Archive) -> Self {
+        let (jobs, set_aside, outcomes) = Default::default();
+        Self { jobs, set_aside, announcer, archive, outcomes }
+    }
+
+    pub fn get(&self, id: JobId) -> Option<&ActiveJob> {
+        self.jobs.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: JobId) -> Option<&mut ActiveJob> {
+        self.jobs.get_mut(&id)
+    }
+
+    pub fn why_set_aside(&self, id: JobId) -> Option<&Error> {
+        self.set_aside.get(&id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.set_aside.is_empty()
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &ActiveJob> + ExactSizeIterator {
+        self.jobs.values()
+    }
+
+    /// `None` once that attempt has ended.
+    pub fn attempt_mut(&mut self, id: AttemptId) -> Option<&mut Attempt> {
+        self.get_mut(id.job).filter(|job| job.attempt_id() == id)?.attempt_mut()
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = (AttemptId, &Attempt)> {
+        self.iter().filter_map(|job| Some((job.attempt_id(), job.attempt()?)))
+    }
+
+    pub fn attempt_ids(&self) -> Vec<AttemptId> {
+        self.attempts().map(|(id, _)| id).collect()
+    }
+
+    /// The started jobs, so that their load is not taken for someone else's.
+    pub fn for_sensors(&self) -> Vec<JobLocation> {
+        let sensed = |(id, attempt): (AttemptId, &Attempt)| {
+            let (header, state) = (attempt.follower().header(), attempt.follower().state());
+            let cgroup = header.and_then(|header| Some(header.cgroup.as_ref()?.path.path().into()));
+            JobLocation { id: id.job, cgroup, keeper: state.keeper_pid.map(Pid::from_raw) }
+        };
+        self.attempts().map(sensed).collect()
+    }
+
+    /// Whether any job has processes, or an end that the history has not been offered.
+    pub fn is_busy(&self) -> bool {
+        self.archive.has_untried() || self.attempts().next().is_some()
+    }
+
+    pub fn outcomes(&self) -> &BTreeMap<Outcome, u64> {
+        &self.outcomes
+    }
+
+    pub fn follow_events(&self) -> broadcast::Receiver<Rc<[Event]>> {
+        self.announcer.follow()
+    }
+
+    /// Adds a job that the history has already.
+    pub fn insert(&mut self, row: Unfinished) {
+        self.jobs.insert(row.ticket.id, ActiveJob::new(row));
+    }
+
+    /// Adds events to their jobs, and tells of them.
+    pub fn announce(&mut self, events: Vec<Event>) {
+        for event in &events {
+            let Some(job) = self.jobs.get_mut(&event.job) else { continue };
+            job.add_event(event);
+            // A job with no attempt is stored at its next change anyway.
+            if self.announcer.log(job, event) && job.attempt().is_some() {
+                self.store_soon(event.job);
+            }
+        }
+        self.announcer.broadcast(events);
+    }
+
+    /// Adds an event to a job that has no keeper to number it.
+    pub fn note_pending(&mut self, id: JobId, kind: EventKind, reason: &str) {
+        if let Some(job) = self.get(id).filter(|job| job.phase() == Phase::Pending) {
+            self.announce(vec![job.next_event(kind, reason)]);
+            self.store_soon(id);
+        }
+    }
+
+    /// Takes in a change that a keeper has reported.
+    pub fn attempt_changed(&mut self, id: JobId, events: Vec<Event>) {
+        self.get(id).inspect(|job| job.notify());
+        self.announce(events);
+        if self.get_mut(id).is_some_and(ActiveJob::erase_environment) {
+            self.store_soon(id);
+        }
+    }
+
+    pub fn forbid_requeue(&mut self, id: JobId) {
+        if self.get_mut(id).is_some_and(ActiveJob::forbid_requeue) {
+            self.store_soon(id);
+        }
+    }
+
+    pub fn event_logs_written(&self, ids: &[JobId]) -> impl Future<Output = ()> + use<> {
+        self.announcer.event_logs_written(ids.iter().filter_map(|id| self.get(*id)).collect())
+    }
+
+    /// The result comes when the job, as it is now, is on the disk.
+    pub fn store(&self, id: JobId) -> impl Future<Output = Result<()>> + use<> {
+        let row = self.get(id).and_then(ActiveJob::unfinished_row);
+        self.archive.history().write(Write::Unfinished(row.into_iter().collect()))
+    }
+
+    /// For a change that the job's next write would carry anyway. The history logs a failure.
+    pub fn store_soon(&self, id: JobId) {
+        if let Some(row) = self.get(id).and_then(ActiveJob::unfinished_row) {
+            self.archive.history().write_soon(Write::Unfinished(vec![row]));
+        }
+    }
+
+    /// Ends the job's attempt, or its wait in the queue. `is_requeue_forbidden` says whether it was
+    /// stopped for good while no agent ran.
+    pub fn conclude(
+        &mut self,
+        id: JobId,
+        end: End,
+        is_requeue_forbidden: impl FnOnce() -> bool,
+    ) -> Option<Next> {
+        let job = self.jobs.get_mut(&id)?;
+        let attempt = job.attempt_id();
+        if matches!(&end, End::Cancelled(stop) if stop.cause == Cause::Shutdown) {
+            job.requeue(attempt.number);
+            self.archive.add(attempt, false, async {});
+            return Some(Next::Postponed);
+        }
+        let record = match job.final_record(end) {
+            Ok(record) => record,
+            Err(error) => {
+                tracing::error!(job_id = %id, "job {id} is left as it is: {error}");
+                self.jobs.remove(&id);
+                self.set_aside.insert(id, error);
+                return Some(Next::SetAside);
+            }
+        };
+        let is_requeued = job.may_requeue() && record.allows_requeue() && !is_requeue_forbidden();
+        let event = if is_requeued {
+            job.next_event(EventKind::Requeued, &format!("queued again: {}", record.reason))
+        } else {
+            record.outcome.inspect(|outcome| *self.outcomes.entry(*outcome).or_default() += 1);
+            let event = job.next_event(EventKind::Finished, &record.reason);
+            Event { time: record.finished_at.unwrap_or(event.time), ..event }
+        };
+        // Also before a requeue, as the job event log takes the attempt's usage from the record.
+        job.end_attempt(record);
+        self.announce(vec![event]);
+        if is_requeued {
+            self.get_mut(id)?.requeue(attempt.number.saturating_add(1));
+            self.archive.add(attempt, false, async {});
+            return Some(Next::Requeued);
+        }
+        // Once the history has the job's end, no later agent would write its last log entry.
+        self.archive.add(attempt, true, self.event_logs_written(&[id]));
+        Some(Next::Finished)
+    }
+
+    /// What to give to [`Self::advance`]. Loses nothing if it is cancelled.
+    pub async fn next(&mut self) -> Progress {
+        Progress(self.archive.next().await)
+    }
+
+    /// Gives the attempt once the history has its end.
+    pub fn advance(&mut self, progress: Progress, settings: &Settings) -> Option<AttemptId> {
+        match progress.0 {
+            ArchiveEvent::Due(end) => self.write_end(end),
+            // The job is served from memory meanwhile.
+            ArchiveEvent::Failed(end) if end.is_final => self.get_mut(end.id.job)?.settle(),
+            ArchiveEvent::Failed(_) => {}
+            ArchiveEvent::Written(end) => {
+                if end.is_final {
+                    self.jobs.remove(&end.id.job)?.close();
+                    self.archive.count_finished(settings);
+                }
+                return Some(end.id);
+            }
+        }
+        None
+    }
+
+    fn write_end(&self, end: PendingEnd) {
+        let job = self.get(end.id.job);
+        let write = job.and_then(|job| match end.is_final {
+            true => {
+                let (record, events) = (job.record(), job.events().to_vec());
+                Some(Write::Finished(Box::new(Finished { record, events })))
+            }
+            false => Some(Write::Unfinished(vec![job.unfinished_row()?])),
+        });
+        // If no client is waiting, the write may be put off briefly to share a flush with others.
+        let is_awaited = job.is_some_and(ActiveJob::is_awaited);
+        self.archive.write(end, write, !is_awaited);
+    }
+
+    pub fn prune(&mut self, settings: &Settings) {
+        self.archive.prune(settings);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::attempt::stop_before_start;
+    use crate::agent::tests::{evicted, jobs_in, on_loop, row, settings};
+    use crate::keeper::samples::spool_with;
+
+    async fn await_stored(jobs: &mut Jobs) -> AttemptId {
+        loop {
+            let progress = jobs.next().await;
+            if let Some(id) = jobs.advance(progress, &settings("")) {
+                return id;
+            }
+        }
+    }
+
+    #[test]
+    fn a_job_stays_in_the_table_until_the_history_has_its_end() {
+        on_loop(|dir| async move {
+            let ((mut jobs, history), id) = (jobs_in(&dir), JobId::Agent(1));
+            jobs.insert(row(1));
+            let (changes, mut events) = (jobs.get(id).unwrap().subscribe(), jobs.follow_events());
+            assert_eq!(jobs.conclude(id, End::Lost("why".into()), || false), Some(Next::Finished));
+            assert_eq!(events.try_recv().unwrap()[0].event, EventKind::Finished);
+            assert!(jobs.is_busy() && jobs.get(id).unwrap().settled_record().is_none());
+
+            assert_eq!(await_stored(&mut jobs).await, AttemptId { job: id, number: 1 });
+            assert!(!jobs.is_busy() && jobs.get(id).is_none());
+            let stored = history.read(move |history| history.finished(id)).await.unwrap().unwrap();
+            assert_eq!(changes.borrow().as_deref(), Some(&stored.record));
+            assert_eq!(jobs.outcomes(), &BTreeMap::from([(Outcome::Lost, 1)]));
+        });
+    }
+
+    #[test]
+    fn an_evicted_job_gets_another_attempt_unless_that_was_forbidden() {
+        on_loop(|dir| async move {
+            let (mut jobs, history) = jobs_in(&dir);
+            for (number, is_requeue_forbidden, next) in
+                [(1, false, Next::Requeued), (2, true, Next::Finished)]
+            {
+                let (mut row, id) = (row(number), JobId::Agent(number));
+                row.ticket.may_requeue = true;
+                jobs.insert(row);
+                let mut spool = spool_with(1..=2);
+                spool.header.job.id = id;
+                spool.state.life = evicted(&spool.header.job.rules);
+                jobs.get_mut(id).unwrap().begin_attempt(Attempt::adopt(Some(spool), 0).0, None);
+                assert_eq!(jobs.conclude(id, End::Finished, || is_requeue_forbidden), Some(next));
+                assert_eq!(await_stored(&mut jobs).await, AttemptId { job: id, number: 1 });
+            }
+            let queued = history.read(|history| history.unfinished()).await.unwrap();
+            assert_eq!(Vec::from_iter(queued.iter().map(|row| row.ticket.attempt)), [2]);
+        });
+    }
+
+    #[test]
+    fn a_shutdown_costs_a_job_that_has_not_started_nothing() {
+        on_loop(|dir| async move {
+            let ((mut jobs, _), id) = (jobs_in(&dir), JobId::Agent(1));
+            jobs.insert(row(1));
+            let end = End::Cancelled(stop_before_start(Cause::Shutdown, String::new()));
+            assert_eq!(jobs.conclude(id, end, || false), Some(Next::Postponed));
+            await_stored(&mut jobs).await;
+            assert_eq!(jobs.get(id).unwrap().unfinished_row().unwrap().ticket.attempt, 1);
+        });
+    }
+}

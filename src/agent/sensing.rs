@@ -1,0 +1,133 @@
+//! Reads the machine's sensors on another thread, for the scheduler and for `jobpen node`.
+
+use std::collections::BTreeSet;
+
+use jiff::tz::TimeZone;
+use tokio::sync::oneshot;
+
+use super::mailbox::{Mailbox, on_thread};
+use crate::error::{Error, Result};
+use crate::job::{Moment, Span, plain};
+use crate::linux::clock;
+use crate::linux::sensors::{JobLocation, Sensors};
+use crate::policy::{Needs, Now, Readings};
+
+/// Any user may ask for every reading, so those are taken at most this often.
+const FULL_READING_INTERVAL: Span = Span::from_secs(1);
+const MAX_WARNINGS: usize = 100;
+
+pub fn now() -> Now {
+    let wall = clock::wall();
+    Now {
+        moment: clock::now(),
+        unix: wall.as_second(),
+        utc_offset: TimeZone::system().to_offset(wall).seconds(),
+    }
+}
+
+#[derive(Default)]
+pub struct Sensing {
+    /// `None` until they are first needed, and while a thread has them.
+    sensors: Option<Sensors>,
+    is_reading: bool,
+    results: Mailbox<(Needs, Result<(Sensors, Result<Readings>)>)>,
+    /// When the last readings were taken, if every sensor was asked.
+    last_full_reading: Option<Moment>,
+    /// Those who wait for a reading of every sensor.
+    waiting: Vec<oneshot::Sender<()>>,
+    /// What the log has already said.
+    warnings: BTreeSet<String>,
+}
+
+impl Sensing {
+    /// Asks for a reading of every sensor. Gives what to await, unless the last will do.
+    pub fn want_everything(&mut self, now: Moment) -> Option<oneshot::Receiver<()>> {
+        if self.last_full_reading.is_some_and(|at| now - at < FULL_READING_INTERVAL) {
+            return None;
+        }
+        let (sender, receiver) = oneshot::channel();
+        self.waiting.push(sender);
+        Some(receiver)
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.is_reading
+    }
+
+    /// Starts a reading if the scheduler `needs` one, or a caller waits for one. If no sensor is
+    /// needed, this gives the empty readings at once.
+    pub fn start(
+        &mut self,
+        needs: Option<Needs>,
+        jobs: impl FnOnce() -> Vec<JobLocation>,
+    ) -> Option<Readings> {
+        let needs = if self.waiting.is_empty() { needs? } else { Needs::ALL };
+        if self.is_reading {
+            return None;
+        }
+        if Needs::CLOCK.has(needs) {
+            self.last_full_reading = None;
+            return Some(Readings::default());
+        }
+        let (sensors, jobs) = (self.sensors.take(), jobs());
+        let read = move || {
+            let mut sensors = sensors.map_or_else(Sensors::new, Ok)?;
+            let readings = sensors.sense(needs, &jobs);
+            Ok::<_, Error>((sensors, readings))
+        };
+        self.is_reading = true;
+        self.results.spawn(async move { (needs, on_thread(read).await.flatten()) });
+        None
+    }
+
+    /// The next readings, and what was asked for. What could not be read is left undefined.
+    pub async fn next(&mut self) -> (Needs, Readings) {
+        let (needs, result) = self.results.next().await;
+        self.is_reading = false;
+        self.last_full_reading = (needs == Needs::ALL).then(clock::now);
+        if needs == Needs::ALL {
+            // Dropping a sender wakes its receiver.
+            self.waiting.clear();
+        }
+        let readings = result.and_then(|(sensors, readings)| {
+            self.sensors
+                .insert(sensors)
+                .blind_spots()
+                .into_iter()
+                .for_each(|spot| self.warn_once(spot));
+            readings
+        });
+        (needs, readings.inspect_err(|error| self.warn_once(error.to_string())).unwrap_or_default())
+    }
+
+    fn warn_once(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS && self.warnings.insert(warning.clone()) {
+            tracing::warn!("{}", plain(warning));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::tests::on_loop;
+
+    #[test]
+    fn callers_share_one_reading_and_the_clock_needs_none() {
+        on_loop(|_| async {
+            let mut sensing = Sensing::default();
+            assert_eq!(sensing.start(Some(Needs::CLOCK), Vec::new), Some(Readings::default()));
+            let callers = [(); 2].map(|()| sensing.want_everything(clock::now()).unwrap());
+            assert_eq!(sensing.start(None, Vec::new), None);
+            assert_eq!(sensing.start(Some(Needs::ALL), || panic!("a second reading")), None);
+            let asked_at = clock::now();
+            let (needs, readings) = sensing.next().await;
+            assert!(needs == Needs::ALL && readings.total_load.is_some());
+            for caller in callers {
+                assert!(caller.await.is_err());
+            }
+            assert!(sensing.want_everything(asked_at).is_none());
+            assert!(sensing.want_everything(clock::now() + FULL_READING_INTERVAL).is_some());
+        });
+    }
+}

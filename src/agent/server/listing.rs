@@ -1,0 +1,148 @@
+//! `List` and `Events`, whose replies may come in parts.
+
+use std::rc::Rc;
+
+use tokio::sync::broadcast::error::RecvError;
+
+use super::actions::archived;
+use super::connection::{CallFailure, Connection};
+use crate::agent::api::{ApiError, Fault};
+use crate::agent::handle::AgentHandle;
+use crate::agent::main_loop::Agent;
+use crate::job::{Event, EventKind, JobId, Record};
+
+/// Records in one reply. Reading a running job's cgroup takes tens of microseconds.
+const PAGE: usize = 100;
+/// About what a record takes without its command.
+const RECORD_BYTES: usize = 1 << 10;
+const MAX_UNPAGED_BYTES: usize = 16 << 20;
+/// Of finished jobs, or of events, where the caller asks for no pages.
+const NEWEST: usize = 1000;
+
+fn size_of_record(record: &Record) -> usize {
+    RECORD_BYTES + record.command.iter().map(|word| word.len() + 24).sum::<usize>()
+}
+
+/// The records of the first of `ids`, up to a page. One is `None` if its job is no longer active.
+fn page_of(agent: &Agent, ids: &[JobId]) -> Vec<(JobId, Option<Record>)> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for id in ids {
+        let record = agent.record(*id);
+        bytes += record.as_ref().map_or(RECORD_BYTES, size_of_record);
+        page.push((*id, record));
+        if bytes >= PAGE * RECORD_BYTES {
+            break;
+        }
+    }
+    page
+}
+
+/// `more` says that the client takes the list in pages.
+pub async fn list(
+    agent: &AgentHandle,
+    client: &mut Connection,
+    all: bool,
+    more: bool,
+) -> Result<(), CallFailure> {
+    let share = client.share();
+    let _permit = if more { None } else { share.unpaged.acquire().await.ok() };
+    // A job that moves to the history meanwhile is listed with these, and not with the past ones.
+    let ids: Rc<[JobId]> =
+        agent.with(|agent| agent.jobs().iter().map(|job| job.ticket().id).collect()).await;
+    let is_past = |record: &Record| ids.binary_search(&record.id).is_err();
+    let mut records = Vec::new();
+    if all && !more {
+        let newest = agent.history().read(|history| history.newest(NEWEST as u32)).await?;
+        records.extend(newest.into_iter().rev().map(|job| job.record).filter(is_past));
+    }
+    let mut after = Some(JobId::Agent(0)).filter(|_| all && more);
+    while let Some(last) = after {
+        let page = agent.history().read(move |history| history.page(last, PAGE as u32)).await?;
+        after = page.last().map(|(id, _)| *id);
+        let page: Vec<Record> =
+            page.into_iter().filter_map(|(_, record)| record).filter(is_past).collect();
+        client.reply("jobs", page, true).await?;
+    }
+    let (mut listed, mut bytes) = (0, 0);
+    while listed < ids.len() {
+        let rest = ids.clone();
+        for (id, record) in agent.with(move |agent| page_of(agent, &rest[listed..])).await {
+            listed += 1;
+            let record = match record {
+                None if all => archived(agent, id).await.ok().map(|job| job.record),
+                record => record.filter(|record| all || !record.is_finished()),
+            };
+            bytes += record.as_ref().map_or(0, size_of_record);
+            records.extend(record);
+        }
+        if !more && bytes > MAX_UNPAGED_BYTES {
+            let why = "the list is too long for one reply; call List with \"more\"".into();
+            return Err(ApiError(Fault::LimitExceeded, why).into());
+        }
+        if more && listed < ids.len() {
+            client.reply("jobs", std::mem::take(&mut records), true).await?;
+        }
+        client.take_turn().await;
+    }
+    client.reply("jobs", records, false).await
+}
+
+pub async fn events_of(
+    agent: &AgentHandle,
+    client: &mut Connection,
+    id: JobId,
+    follow: bool,
+) -> Result<(), CallFailure> {
+    let mut seen = 0;
+    loop {
+        let unseen = move |events: &[Event]| {
+            Vec::from_iter(events.iter().filter(|it| it.seq > seen).cloned())
+        };
+        let look = move |agent: &mut Agent| {
+            agent.jobs().get(id).map(|job| (unseen(job.events()), job.subscribe()))
+        };
+        let Some((events, mut changes)) = agent.with(look).await else {
+            return client.reply("events", unseen(&archived(agent, id).await?.events), false).await;
+        };
+        if !follow || events.last().is_some_and(|event| event.event == EventKind::Finished) {
+            return client.reply("events", events, false).await;
+        }
+        if let Some(last) = events.last() {
+            seen = last.seq;
+            client.reply("events", events, true).await?;
+        }
+        // If the job has moved to the history, the next round finds it there.
+        drop(client.until_hang_up(changes.changed()).await?);
+    }
+}
+
+pub async fn all_events(
+    agent: &AgentHandle,
+    client: &mut Connection,
+    follow: bool,
+) -> Result<(), CallFailure> {
+    let active = agent.with(|agent| {
+        let events = agent.jobs().iter().flat_map(|job| job.events()).cloned();
+        (Vec::from_iter(events), agent.jobs().follow_events())
+    });
+    let (mut events, mut news) = active.await;
+    let past = agent.history().read(|history| history.newest_events(NEWEST as u32 / 2)).await?;
+    events.extend(past.into_iter().flatten());
+    events.sort_by_key(|event| (event.time, event.job, event.seq));
+    events.dedup();
+    client.reply("events", &events[events.len().saturating_sub(NEWEST)..], follow).await?;
+    drop(events);
+    if !follow {
+        return Ok(());
+    }
+    loop {
+        match client.until_hang_up(news.recv()).await? {
+            Ok(events) => client.reply("events", &*events, true).await?,
+            Err(RecvError::Closed) => return Err(CallFailure::HungUp),
+            Err(RecvError::Lagged(_)) => {
+                let why = "events came faster than you read them, and some were missed".into();
+                return Err(ApiError(Fault::LimitExceeded, why).into());
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A [`Follower`] on a connection, for a process that may block.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use super::connection::Connection;
+use super::follower::{Follower, Update};
+use crate::error::Result;
+use crate::job::{Event, Exit, Span};
+use crate::keeper::protocol::{Message, Request};
+use crate::store::spool::{Replay, Spool};
+
+/// It has at most one call that awaits an answer, so answers need no name.
+pub struct BlockingClient {
+    spool: Spool,
+    connection: Option<Connection>,
+    follower: Follower<()>,
+}
+
+impl BlockingClient {
+    pub fn new(spool: Spool) -> Self {
+        Self { spool, connection: None, follower: Follower::new(0) }
+    }
+
+    pub fn spool(&self) -> &Spool {
+        &self.spool
+    }
+
+    pub fn follower(&self) -> &Follower<()> {
+        &self.follower
+    }
+
+    pub fn connect(&mut self, keeper: UnixStream) {
+        self.connection = Some(Connection::new(keeper));
+    }
+
+    pub fn hang_up(&mut self) {
+        self.hear(None);
+    }
+
+    /// What to poll before [`Self::read`], unless [`Self::has_buffered`].
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.connection.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn has_buffered(&self) -> bool {
+        self.connection.as_ref().is_some_and(Connection::has_buffered)
+    }
+
+    pub fn is_readable_within(&self, span: Span) -> Result<bool> {
+        self.connection.as_ref().map_or(Ok(true), |keeper| keeper.is_readable_within(span))
+    }
+
+    /// Sends the calls that are due, and waits for a message to give to [`Self::hear`].
+    pub fn read(&mut self) -> Result<Option<Message>> {
+        self.flush()?;
+        self.connection.as_mut().map_or(Ok(None), Connection::receive)
+    }
+
+    pub fn hear(&mut self, message: Option<Message>) -> Update<()> {
+        // If the spool cannot be read, the message still has the whole state.
+        let read = || self.spool.replay().ok().flatten();
+        let replay = self.follower.needs_spool(message.as_ref()).then(read).flatten();
+        let update = self.follower.hear(message, replay);
+        self.connection.take_if(|_| matches!(update, Update::Gone(_)));
+        update
+    }
+
+    pub fn learn(&mut self, replay: Replay) -> Vec<Event> {
+        self.follower.learn(replay)
+    }
+
+    /// Makes a call that gets no answer.
+    pub fn tell(&mut self, request: Request) -> Result<()> {
+        self.follower.call(request, None);
+        self.flush()
+    }
+
+    /// Makes a call whose answer comes as [`Update::Answered`].
+    pub fn ask(&mut self, request: Request) -> Result<()> {
+        self.follower.call(request, Some(()));
+        self.flush()
+    }
+
+    pub fn offer_to_watch(&mut self) {
+        self.follower.offer_to_watch();
+    }
+
+    pub fn child_reaped(&mut self, pid: i32, exit: Exit) {
+        self.follower.child_reaped(pid, exit);
+    }
+
+    /// Sends the calls that waited for a keeper.
+    pub fn flush(&mut self) -> Result<()> {
+        let Some(connection) = &mut self.connection else { return Ok(()) };
+        self.follower.take_calls().iter().try_for_each(|call| connection.send(call))
+    }
+}

@@ -1,0 +1,119 @@
+//! From the options of `jobpen run` to a job with a keeper, and the clean-up after it.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use nix::sys::prctl;
+use nix::unistd::geteuid;
+
+use super::files::Files;
+use super::foreground::Foreground;
+use super::shared::{Shared, warn_if_failed};
+use super::signals::Signals;
+use crate::error::{Context, Result, fail};
+use crate::job::{JobSpec, Ladder, Owner, Record, Signal, Span, StopSignal, current_environment};
+use crate::keeper::client::{ForkedKeeper, ScopeMove, discard_unstarted, replace_dead_keepers};
+use crate::keeper::{Assignment, Launch, StartMode};
+use crate::lifecycle::Rules;
+use crate::linux::cgroup::settings;
+use crate::linux::clock;
+use crate::linux::placement::scope::Bus;
+use crate::linux::placement::{Leaf, Placement, PlacementMode};
+use crate::linux::sys::process;
+use crate::linux::users::Account;
+use crate::store::spool::{JobAttempt, RunSpools};
+use crate::watcher::WatcherClient;
+
+pub struct Options {
+    pub spec: JobSpec,
+    pub placement: PlacementMode,
+    pub cgroup_parent: Option<PathBuf>,
+    pub vacate_on: Vec<Signal>,
+    pub killing_timeout: Span,
+    pub files: Files,
+}
+
+/// RunSpools a job until it is gone, or stuck.
+pub fn run(options: Options) -> Result<Record> {
+    let Options { spec, files, .. } = options;
+    let account = spec.user.as_deref().map(Account::named).transpose()?;
+    let account =
+        account.filter(|account| geteuid().is_root() || account.identity.uid != geteuid().as_raw());
+    if account.is_some() && !geteuid().is_root() {
+        fail!("only root may run a job as another user; drop --user, or use sudo");
+    }
+    let placement = Placement::choose(options.placement, options.cgroup_parent, false)?;
+    let wanted: BTreeSet<_> = settings(&spec.limits).iter().map(|limit| limit.controller).collect();
+    if !wanted.is_empty() {
+        placement.check_limits(&spec.limits, &placement.controllers()?)?;
+    }
+    let runs = RunSpools::own()?;
+    let signals = Signals::catch(options.vacate_on)?;
+    let (bus, leaf) = match &placement {
+        Placement::Scope(bus) => (Some(*bus), None),
+        Placement::Nested(parent) => {
+            parent.check_thawed()?;
+            (None, if wanted.is_empty() { None } else { parent.enable_controllers(&wanted)? })
+        }
+    };
+    let (id, spool, writer) = match runs.create_next() {
+        Ok(created) => created,
+        Err(error) => return leaf.as_ref().map_or(Ok(()), Leaf::leave).and(Err(error)),
+    };
+
+    let mut environment = current_environment();
+    account.iter().for_each(|account| account.adapt_environment(&mut environment));
+    let mut rules = Rules::new(&spec, spec.ladder_or(StopSignal::TERM, Ladder::DEFAULT_GRACE));
+    rules.killing_timeout = options.killing_timeout;
+    let owner =
+        account.as_ref().map_or(Owner { name: String::new(), uid: runs.uid }, Account::owner);
+    let (submitted_at, unknown) = (clock::wall(), Default::default());
+    let job = JobAttempt { id, attempt: 1, spec, owner, submitted_at, rules, unknown };
+    let launch = Launch::new(job, &placement, environment, account.map(|it| it.identity));
+    let mut shared = Shared { spool, writer, files, leaf };
+    let record = start_and_follow(launch, bus, signals, &runs, &mut shared);
+    if record.is_err() && matches!(shared.spool.replay(), Ok(None)) {
+        warn_if_failed(discard_unstarted(&shared.spool));
+    }
+    if !record.as_ref().is_ok_and(|record| record.stuck) {
+        warn_if_failed(shared.leaf.as_ref().map_or(Ok(()), Leaf::leave));
+    }
+    if RunSpools::is_time_to_prune(id) {
+        // A scheduler's SIGKILL leaves jobs without keepers, and no other command may ever run here.
+        warn_if_failed(replace_dead_keepers());
+        warn_if_failed(runs.prune());
+    }
+    record
+}
+
+fn start_and_follow(
+    launch: Launch,
+    bus: Option<Bus>,
+    signals: Signals,
+    runs: &RunSpools,
+    shared: &mut Shared,
+) -> Result<Record> {
+    prctl::set_child_subreaper(true).context(|| "cannot become a subreaper")?;
+    let job = &launch.job;
+    let scope = bus.map(|bus| (bus, ScopeMove::new(job.id, &job.spec, &job.rules)));
+    let mode = StartMode::Transparent(signals.caller_state());
+    let ForkedKeeper { pid, mut stream } =
+        shared.fork_keeper(Assignment::Start(Box::new(launch), mode), || ())?;
+    if let Some((bus, scope)) = scope {
+        let placed = (scope.perform_blocking(bus, pid))
+            .and_then(|()| signals.refuse_if_stopped())
+            .and_then(|()| stream.write_all(b"!").context(|| "the job's keeper died"));
+        if let Err(error) = placed {
+            drop(stream);
+            process::reap(pid);
+            warn_if_failed(shared.spool.remove());
+            return Err(error);
+        }
+    }
+    // The keeper makes the cgroup meanwhile, and then waits for one byte: whether crashes are
+    // watched. If it has died, the loop finds that out.
+    let watcher = WatcherClient::open(runs, pid);
+    drop(stream.write_all(&[watcher.is_watching().into()]));
+    Foreground::new(ForkedKeeper { pid, stream }, signals, watcher, shared).follow_to_end()
+}
