@@ -238,7 +238,7 @@ impl SubAssign<&Self> for Resources {
 
 impl PartialEq for Resources {
     fn eq(&self, other: &Self) -> bool {
-        self.above_zero().eq(other.above_zero())
+        self.cmp(other).is_eq()
     }
 }
 
@@ -247,6 +247,9 @@ impl Eq for Resources {}
 /// Name by name, for sorting. Whether one fits into another is [`Resources::covers`].
 impl Ord for Resources {
     fn cmp(&self, other: &Self) -> Ordering {
+        if self.0 == other.0 {
+            return Ordering::Equal;
+        }
         self.above_zero().cmp(other.above_zero())
     }
 }

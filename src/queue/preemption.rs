@@ -35,6 +35,7 @@ pub struct Candidates {
 }
 
 /// The jobs that would make room for one waiting job.
+#[must_use]
 pub struct Victims {
     jobs: Vec<Candidate>,
     /// What is spare once they have gone.
@@ -71,15 +72,16 @@ impl Candidates {
         Self { jobs: jobs.into(), spare: occupancy.free().clone(), excess: occupancy.excess() }
     }
 
-    /// `None` if all the jobs of lower rank are not enough. The result goes to [`Self::confirm`]
-    /// or to [`Self::put_back`].
+    /// `None` if all the jobs of lower rank are not enough. The result must go to
+    /// [`Self::confirm`] or [`Self::put_back`] before the next choice.
     pub fn choose(&mut self, request: &Resources, rank: Rank) -> Option<Victims> {
         let mut needed = request.clone();
         needed += &self.excess;
-        let mut victims = Victims { jobs: Vec::new(), spare: self.spare.clone() };
+        // Moved and not cloned, so that the sums below allocate nothing.
+        let mut victims = Victims { jobs: Vec::new(), spare: std::mem::take(&mut self.spare) };
         while !victims.spare.covers(&needed) {
             let Some(next) = self.take_best(&needed, &victims.spare, rank) else {
-                self.put_back(victims);
+                self.restore(victims);
                 return None;
             };
             victims.spare += &next.request;
@@ -124,8 +126,18 @@ impl Candidates {
         self.jobs.insert(self.jobs.partition_point(|other| *other < job), job);
     }
 
-    pub fn put_back(&mut self, victims: Victims) {
-        victims.jobs.into_iter().rev().for_each(|job| self.insert(job));
+    fn restore(&mut self, victims: Victims) {
+        self.spare = victims.spare;
+        for job in victims.jobs.into_iter().rev() {
+            self.spare -= &job.request;
+            self.insert(job);
+        }
+    }
+
+    /// Undoes the choice.
+    pub fn put_back(&mut self, mut victims: Victims) {
+        victims.spare += &self.excess;
+        self.restore(victims);
     }
 
     /// Reserves `request`, so that later choices cannot count on it.
@@ -168,6 +180,15 @@ mod tests {
         assert_eq!(reserve(&mut all, &cpus(7.0), 1.0), None);
         assert_eq!(reserve(&mut all, &cpus(3.0), 1.0), Some(vec![id(3)]));
         assert_eq!(reserve(&mut all, &cpus(1.0), 1.0), Some(vec![]));
+        assert_eq!(reserve(&mut all, &cpus(1.0), 1.0), Some(vec![id(2)]));
+    }
+
+    #[test]
+    fn a_choice_that_is_put_back_leaves_the_excess_to_be_made_up() {
+        let mut all = candidates([1, 2, 3, 4].map(|number| try_job(number, 2.0, &[]).unwrap()));
+        let victims = all.choose(&cpus(1.0), Rank(1.0)).unwrap();
+        all.put_back(victims);
+        assert_eq!(reserve(&mut all, &cpus(2.0), 1.0), Some(vec![id(4), id(3)]));
         assert_eq!(reserve(&mut all, &cpus(1.0), 1.0), Some(vec![id(2)]));
     }
 
