@@ -22,13 +22,13 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum PolicyCommand {
     /// Evaluate an expression or a knob, with only the attributes that are given
-    Eval(eval::Args),
+    Eval(eval::EvalArgs),
     /// Print knobs with their macros expanded
-    Show(show::Args),
+    Show(show::ShowArgs),
     /// Find mistakes and contradictions; exits 1 if there are any
     Check,
     /// Play a scenario on a virtual clock, and print each decision with its reason
-    Simulate(simulate::Args),
+    Simulate(simulate::SimulateArgs),
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

@@ -254,14 +254,14 @@ mod tests {
         at, id, job, job_with_tapes, policy, policy_with_tapes, ranked, summaries,
     };
 
-    struct Parts {
+    struct AdmissionRig {
         admission: Admission,
         machine: Machine,
         waiting: WaitingJobs,
         running: RunningJobs,
     }
 
-    impl Parts {
+    impl AdmissionRig {
         fn new(policy: Policy) -> Self {
             let machine = Machine::new(policy, at(0).moment);
             Self {
@@ -288,39 +288,39 @@ mod tests {
 
     #[test]
     fn a_job_waits_for_any_resource_and_is_told_which() {
-        let mut parts = Parts::new(policy_with_tapes("NUM_CPUS = 8", 2.0));
-        parts.add(job_with_tapes(1, 2.0, &[]), 0.0);
-        parts.add(job(2, &[]), 0.0);
-        parts.add(job_with_tapes(3, 1.0, &[]), 0.0);
-        parts.add(job(4, &[]), 0.0);
-        assert_eq!(parts.pass(u64::MAX), ["start 1 in 1", "start 2 in 2"]);
+        let mut rig = AdmissionRig::new(policy_with_tapes("NUM_CPUS = 8", 2.0));
+        rig.add(job_with_tapes(1, 2.0, &[]), 0.0);
+        rig.add(job(2, &[]), 0.0);
+        rig.add(job_with_tapes(3, 1.0, &[]), 0.0);
+        rig.add(job(4, &[]), 0.0);
+        assert_eq!(rig.pass(u64::MAX), ["start 1 in 1", "start 2 in 2"]);
         assert_eq!(
-            parts.why(3),
+            rig.why(3),
             "waiting for 1 CPU and 1 tape; the node has 6 CPUs and 0 tapes free"
         );
-        assert_eq!(parts.why(4), "waiting behind job 3, which needs the room first");
+        assert_eq!(rig.why(4), "waiting behind job 3, which needs the room first");
     }
 
     #[test]
     fn only_a_change_ahead_of_where_the_pass_stopped_calls_for_another() {
-        let mut parts = Parts::new(policy("NUM_CPUS = 1"));
-        (1..=2).for_each(|number| parts.add(job(number, &[]), 0.0));
-        parts.pass(u64::MAX);
-        parts.add(job(3, &[]), 0.0);
-        assert!(!parts.admission.is_due());
-        parts.add(job(4, &[]), 1.0);
-        assert!(parts.admission.is_due());
-        assert!(parts.pass(u64::MAX).is_empty() && parts.running.is_review_due());
-        assert_eq!(parts.why(4), "waiting for job 1 to make room");
+        let mut rig = AdmissionRig::new(policy("NUM_CPUS = 1"));
+        (1..=2).for_each(|number| rig.add(job(number, &[]), 0.0));
+        rig.pass(u64::MAX);
+        rig.add(job(3, &[]), 0.0);
+        assert!(!rig.admission.is_due());
+        rig.add(job(4, &[]), 1.0);
+        assert!(rig.admission.is_due());
+        assert!(rig.pass(u64::MAX).is_empty() && rig.running.is_review_due());
+        assert_eq!(rig.why(4), "waiting for job 1 to make room");
     }
 
     #[test]
     fn a_pass_with_no_steps_left_still_gets_one_job_further() {
-        let mut parts = Parts::new(policy(""));
-        parts.add(job(1, &[("Requirements", "false")]), 0.0);
-        parts.add(job(2, &[]), 0.0);
-        assert!(parts.pass(0).is_empty() && parts.admission.was_interrupted());
-        assert_eq!(parts.pass(0), ["start 2 in 1"]);
-        assert!(parts.pass(0).is_empty() && !parts.admission.is_due());
+        let mut rig = AdmissionRig::new(policy(""));
+        rig.add(job(1, &[("Requirements", "false")]), 0.0);
+        rig.add(job(2, &[]), 0.0);
+        assert!(rig.pass(0).is_empty() && rig.admission.was_interrupted());
+        assert_eq!(rig.pass(0), ["start 2 in 1"]);
+        assert!(rig.pass(0).is_empty() && !rig.admission.is_due());
     }
 }

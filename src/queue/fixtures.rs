@@ -4,7 +4,7 @@ use super::decision::Decision;
 use super::flapping::FlapDetector;
 use super::machine::Machine;
 use super::polling::Polling;
-use super::progress::Progress;
+use super::progress::{JobProgress, STARTING};
 use super::rank::{Rank, RankedJob};
 use super::reservations::Reservations;
 use super::review::{Review, ReviewContext};
@@ -20,15 +20,7 @@ use crate::policy::{JobAd, Now, Policy, Status};
 
 pub const UID: u32 = 1000;
 
-pub const RUNNING: Status = Status {
-    phase: Phase::Running,
-    suspended_by_policy: false,
-    suspended_by_others: false,
-    cause: None,
-    stuck: false,
-    running_time: Span::ZERO,
-    suspended_time: Span::ZERO,
-};
+pub const RUNNING: Status = Status { phase: Phase::Running, ..STARTING };
 
 pub fn policy(text: &str) -> Policy {
     let host = Host { cpus: 2, memory: Size::from_mib(4096), ..Host::default() };
@@ -149,13 +141,13 @@ impl ReviewedNode {
 pub struct JobUnderReview {
     pub node: ReviewedNode,
     job: RankedJob,
-    progress: Progress,
+    progress: JobProgress,
 }
 
 impl JobUnderReview {
     pub fn new(text: &str) -> Self {
         let node = ReviewedNode::new(text);
-        let progress = Progress::new(node.machine.free_slot(), at(0).moment);
+        let progress = JobProgress::new(node.machine.free_slot(), at(0).moment);
         Self { node, job: ranked(job(1, &[]), 0.0), progress }
     }
 

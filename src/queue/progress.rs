@@ -9,7 +9,18 @@ use crate::policy::{JobReadings, Status};
 /// The time constant of the moving average in `CpusUsage`.
 const USAGE_DAMPING_S: f64 = 10.0;
 
-pub struct Progress {
+/// The status of a job until its first report.
+pub const STARTING: Status = Status {
+    phase: Phase::Starting,
+    suspended_by_policy: false,
+    suspended_by_others: false,
+    cause: None,
+    stuck: false,
+    running_time: Span::ZERO,
+    suspended_time: Span::ZERO,
+};
+
+pub struct JobProgress {
     slot_number: u32,
     /// As last reported, with the scheduler's orders since then taken as carried out.
     status: Status,
@@ -23,20 +34,12 @@ pub struct Progress {
     cpus_usage: Option<f64>,
 }
 
-impl Progress {
+impl JobProgress {
     /// Of a job that starts in `slot`.
     pub fn new(slot: Slot, began: Moment) -> Self {
         Self {
             slot_number: slot.number,
-            status: Status {
-                phase: Phase::Starting,
-                suspended_by_policy: false,
-                suspended_by_others: false,
-                cause: None,
-                stuck: false,
-                running_time: Span::ZERO,
-                suspended_time: Span::ZERO,
-            },
+            status: STARTING,
             status_at: began,
             began,
             state: Timed::new(SlotState::Claimed, began),
@@ -166,7 +169,7 @@ mod tests {
 
     #[test]
     fn running_time_stands_still_from_an_order_to_suspend_until_one_to_continue() {
-        let mut progress = Progress::new(machine("").free_slot(), at(0).moment);
+        let mut progress = JobProgress::new(machine("").free_slot(), at(0).moment);
         let suspender = Suspender::Policy;
         progress.assume(&Order::Suspend { suspender, reason: String::new() }, at(10).moment);
         assert_eq!(progress.activity.value, Activity::Suspended);

@@ -11,7 +11,7 @@ use crate::policy::{Knob, Status, brief};
 const RESEND_EVERY: Span = Span::from_secs(60);
 const MAX_HOLD_REASON_CHARS: usize = 500;
 
-pub struct Retirement {
+pub struct PolicyRetirement {
     state: RetirementState,
     /// `PREEMPT` was true. That stands even if it becomes false again.
     eviction: Option<Eviction>,
@@ -54,7 +54,7 @@ pub enum Outlook {
     DependsOnAdmission,
 }
 
-impl Retirement {
+impl PolicyRetirement {
     pub fn new(grace: Span) -> Self {
         Self { state: RetirementState::NotRetiring, eviction: None, grace }
     }
@@ -208,7 +208,7 @@ mod tests {
     #[test]
     fn an_eviction_stands_when_preempt_turns_false() {
         let mut running = JobUnderReview::new("PREEMPT = Evict\nMaxJobRetirementTime = Time ?: 60");
-        let mut retirement = Retirement::new(Span::ZERO);
+        let mut retirement = PolicyRetirement::new(Span::ZERO);
         running.set("Evict", "true");
         let first = running.review(|it| retirement.review(it));
         assert_eq!(first, (Outlook::RunsOn, vec!["retire 1 for policy after 1m".into()]));
@@ -222,7 +222,7 @@ mod tests {
     #[test]
     fn preemption_neither_begins_nor_ends_on_reservations_that_are_out_of_date() {
         let mut running = JobUnderReview::new("MaxJobRetirementTime = 60");
-        let mut retirement = Retirement::new(Span::ZERO);
+        let mut retirement = PolicyRetirement::new(Span::ZERO);
         let undecided = (Outlook::DependsOnAdmission, vec![]);
         running.node.is_admitting = true;
         running.node.reservations.reserve(id(2), vec![id(1)]);

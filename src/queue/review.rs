@@ -5,7 +5,7 @@ use super::evaluator::KnobEvaluator;
 use super::flapping::FlapDetector;
 use super::machine::Machine;
 use super::polling::Polling;
-use super::progress::Progress;
+use super::progress::JobProgress;
 use super::rank::{Rank, RankedJob};
 use super::reservations::Reservations;
 use super::waiting::WaitingJobs;
@@ -31,7 +31,7 @@ pub struct Review<'a> {
     ad: &'a JobAd,
     rank: Rank,
     flapping: &'a mut FlapDetector,
-    progress: &'a mut Progress,
+    progress: &'a mut JobProgress,
     decisions: Vec<Decision>,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Review<'a> {
     pub fn begin(
         context: ReviewContext<'a>,
         job: &'a mut RankedJob,
-        progress: &'a mut Progress,
+        progress: &'a mut JobProgress,
     ) -> Self {
         let RankedJob { ad, rank, flapping } = job;
         let ReviewContext { machine, polling, now, .. } = context;
@@ -60,7 +60,7 @@ impl<'a> Review<'a> {
         self.rank
     }
 
-    pub fn progress(&self) -> &Progress {
+    pub fn progress(&self) -> &JobProgress {
         self.progress
     }
 

@@ -1,9 +1,9 @@
 //! One job that has started.
 
 use super::decision::Decision;
-use super::progress::Progress;
+use super::progress::JobProgress;
 use super::rank::{Rank, RankedJob};
-use super::retirement::{Outlook, Retirement};
+use super::retirement::{Outlook, PolicyRetirement};
 use super::review::{Review, ReviewContext};
 use super::suspension::PolicySuspension;
 use crate::job::{Cause, Moment, Phase, Span};
@@ -29,8 +29,8 @@ pub struct Adopted {
 
 pub struct RunningJob {
     job: RankedJob,
-    progress: Progress,
-    retirement: Retirement,
+    progress: JobProgress,
+    retirement: PolicyRetirement,
     suspension: PolicySuspension,
     /// Until the first report, there may be no keeper to take an order.
     has_reported: bool,
@@ -41,8 +41,8 @@ impl RunningJob {
     pub fn start(job: RankedJob, slot: Slot, grace: Span, began: Moment) -> Self {
         Self {
             job,
-            progress: Progress::new(slot, began),
-            retirement: Retirement::new(grace),
+            progress: JobProgress::new(slot, began),
+            retirement: PolicyRetirement::new(grace),
             suspension: PolicySuspension::default(),
             has_reported: false,
             is_costly: false,
@@ -67,11 +67,11 @@ impl RunningJob {
         self.job
     }
 
-    pub fn progress(&self) -> &Progress {
+    pub fn progress(&self) -> &JobProgress {
         &self.progress
     }
 
-    pub fn retirement(&self) -> &Retirement {
+    pub fn retirement(&self) -> &PolicyRetirement {
         &self.retirement
     }
 

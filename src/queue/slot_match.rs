@@ -2,7 +2,7 @@
 
 use super::evaluator::KnobEvaluator;
 use super::machine::Machine;
-use super::progress::Progress;
+use super::progress::JobProgress;
 use super::rank::RankedJob;
 use super::submission::too_large;
 use crate::htcondor::classad::{Side, Value};
@@ -42,7 +42,7 @@ impl<'a> SlotMatch<'a> {
     /// What the knobs would say just after the job started.
     fn knobs_once_started(&self) -> KnobEvaluator<'a> {
         let (job, now) = (self.job, self.now.moment);
-        let slot = Progress::new(self.slot, now).slot(&job.ad.request, job.rank, now);
+        let slot = JobProgress::new(self.slot, now).slot(&job.ad.request, job.rank, now);
         self.machine.knobs(slot, Some(&job.ad), self.now)
     }
 

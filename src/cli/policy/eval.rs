@@ -19,7 +19,7 @@ use crate::queue::simulate::assignment;
 #[command(after_help = "Examples:
   jobpen policy eval --knob SUSPEND --machine KeyboardIdle=5 --explain
   jobpen policy eval --job Owner='\"ann\"' 'regexp(\"^a\", Owner)'")]
-pub struct Args {
+pub struct EvalArgs {
     /// An attribute of the machine
     #[arg(long, value_name = "NAME=EXPR", value_parser = assignment)]
     machine: Vec<(String, String)>,
@@ -37,7 +37,7 @@ pub struct Args {
     expr: Option<String>,
 }
 
-pub fn run(common: &CommonArgs, args: Args) -> Result<()> {
+pub fn run(common: &CommonArgs, args: EvalArgs) -> Result<()> {
     let host = sensors::host()?;
     let config = Config::load(common.config.as_deref(), &host)?;
     let policy = Policy::compile(&config, &host)?;

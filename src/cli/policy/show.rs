@@ -9,13 +9,13 @@ use crate::linux::sensors;
 use crate::policy::{Knob, Policy, knob_names};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ShowArgs {
     /// Knobs or macros; by default, every knob and every attribute in STARTD_ATTRS
     #[arg(value_name = "KNOB")]
     knobs: Vec<String>,
 }
 
-pub fn run(common: &CommonArgs, args: &Args) -> Result<()> {
+pub fn run(common: &CommonArgs, args: &ShowArgs) -> Result<()> {
     let host = sensors::host()?;
     let config = Config::load(common.config.as_deref(), &host)?;
     // What is wrong with one knob must not hide the others, nor that knob's own text.

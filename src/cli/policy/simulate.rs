@@ -35,7 +35,7 @@ exits once it has run for --runs, or --saves after a signal; by default, never."
 
 #[derive(clap::Args)]
 #[command(after_help = FORMAT)]
-pub struct Args {
+pub struct SimulateArgs {
     /// Also measure how long a pass of the policy takes
     #[arg(long)]
     stats: bool,
@@ -63,7 +63,7 @@ impl PassStats {
     }
 }
 
-pub fn run(common: &CommonArgs, args: &Args) -> Result<()> {
+pub fn run(common: &CommonArgs, args: &SimulateArgs) -> Result<()> {
     let cannot_read = || format!("cannot read {}", plain(args.scenario.display()));
     let scenario = Scenario::read(&Source::read(&args.scenario).context(cannot_read)?)?;
     let start = jiff::tz::Offset::UTC.to_timestamp(scenario.clock);
