@@ -16,6 +16,7 @@ mod mailbox;
 mod main_loop;
 mod rate_limit;
 mod recovery;
+mod runner;
 mod scopes;
 mod sensing;
 mod server;

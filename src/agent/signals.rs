@@ -101,7 +101,7 @@ pub async fn obey(
         };
         let timeouts = agent.with(move |agent| {
             if signal == Some(Signal::CHLD) {
-                agent.reap_orphans();
+                agent.runner().reap_orphans();
             }
             let settings = agent.settings();
             Timeouts {
@@ -143,8 +143,9 @@ pub async fn obey(
         };
         notify(&[NotifyState::Stopping]);
         let shut_down = agent.with(|agent| {
-            agent.shut_down(order);
-            agent.when_idle()
+            agent.scheduler_mut().close();
+            agent.runner().shut_down(order);
+            agent.runner().when_idle()
         });
         idle = Some(shut_down.await);
     }

@@ -18,7 +18,9 @@ use super::intake::Intake;
 use super::jobs::{Announcer, Archive, EventLogs, Jobs, LogMarks};
 use super::keepers::Keepers;
 use super::main_loop::Agent;
+use super::runner::Runner;
 use super::scopes::{Scopes, reserve_memory};
+use super::sensing::now;
 use super::server::Server;
 use super::signals::{self, Signals, load_policy};
 use super::systemd::{activated_socket, feed_watchdog, notify};
@@ -31,6 +33,7 @@ use crate::linux::cgroup::Controller;
 use crate::linux::dirs;
 use crate::linux::placement::{Leaf, Placement, PlacementMode};
 use crate::policy::Policy;
+use crate::queue::Scheduler;
 use crate::store::history::{Database, History};
 use crate::store::spool::AgentSpools;
 
@@ -158,9 +161,10 @@ async fn serve(setup: Setup) -> Result<JobsRemain> {
     dirs::make(&has_jobs, 0o755).unwrap_or_else(|error| tracing::warn!("{error}"));
 
     let recovered = recovery::read(&history, &keepers).await?;
-    let placement = setup.placement.to_string();
+    let (placement, scheduler) = (Rc::new(setup.placement), Scheduler::new(setup.policy, now()));
+    let runner = Runner::new(jobs, keepers, placement.clone(), scheduler.settings().clone());
     let mut agent =
-        Agent::new(setup.policy, Intake::new(setup.placement, setup.controllers), jobs, keepers);
+        Agent::new(Intake::new(placement.clone(), setup.controllers), scheduler, runner);
     agent.recover(recovered);
     reserve_memory(scopes.as_deref(), agent.settings()).await;
     let ready = format!(

@@ -13,6 +13,8 @@ use super::jobs::{Announcer, Archive, EventLogs, Jobs, LogMarks};
 use super::keepers::Keepers;
 use super::main_loop::Agent;
 use super::recovery;
+use super::runner::Runner;
+use super::sensing::now;
 use crate::htcondor::config::{Config, Host};
 use crate::job::{Cause, Exit, JobId, JobSpec, Moment, Outcome, Phase, Signal, Size, Submission};
 use crate::keeper::CgroupPlace;
@@ -20,6 +22,7 @@ use crate::lifecycle::{Input, Lifecycle, Order, Rules};
 use crate::linux::placement::Placement;
 use crate::linux::placement::scope::Bus;
 use crate::policy::{Policy, Settings};
+use crate::queue::Scheduler;
 use crate::store::UnknownFields;
 use crate::store::history::{Claim, Database, History, Unfinished, Write};
 use crate::store::spool::AgentSpools;
@@ -37,7 +40,7 @@ pub fn policy(text: &str) -> Policy {
 }
 
 pub fn settings(text: &str) -> Settings {
-    crate::queue::Scheduler::new(policy(text), super::sensing::now()).settings().clone()
+    Scheduler::new(policy(text), now()).settings().clone()
 }
 
 /// A call of the test's own user, with `count` jobs.
@@ -86,14 +89,16 @@ async fn recovered_agent(dir: &Path, rows: Vec<Unfinished>) -> AgentHandle {
     history.write(Write::Unfinished(rows)).await.unwrap();
     let keepers = Keepers::new(spools, CgroupPlace::Scope, Rc::default(), None).unwrap();
     let recovered = recovery::read(&history, &keepers).await.unwrap();
-    let intake = Intake::new(Placement::Scope(Bus::System), Default::default());
-    let mut agent = Agent::new(policy("START = False"), intake, jobs, keepers);
+    let (placement, scheduler) =
+        (Rc::new(Placement::Scope(Bus::System)), Scheduler::new(policy("START = False"), now()));
+    let runner = Runner::new(jobs, keepers, placement.clone(), scheduler.settings().clone());
+    let mut agent = Agent::new(Intake::new(placement, Default::default()), scheduler, runner);
     agent.recover(recovered);
     AgentHandle::spawn(agent, history)
 }
 
 async fn outcome(agent: &AgentHandle, id: JobId) -> Option<Outcome> {
-    agent.with(Agent::when_idle).await.await.unwrap_err();
+    agent.with(|agent| agent.runner().when_idle()).await.await.unwrap_err();
     agent.history().read(move |history| history.finished(id)).await.unwrap()?.record.outcome
 }
 
@@ -133,7 +138,7 @@ fn a_job_from_a_newer_release_waits_with_that_reason_and_can_be_killed() {
             record.reason.contains("newer jobpen") && record.reason.contains("gpus"),
             "{record:?}"
         );
-        assert!(agent.with(move |agent| agent.dismiss(id, "killed".into())).await);
+        assert!(agent.with(move |agent| agent.runner().dismiss(id, "killed".into())).await);
         assert_eq!(outcome(&agent, id).await, Some(Outcome::NotStarted));
     });
 }

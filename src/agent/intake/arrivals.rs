@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::backlog::{Backlog, size_of_job};
 use super::batch::Batch;
@@ -33,7 +34,7 @@ impl Arrival {
 }
 
 pub struct Intake {
-    placement: Placement,
+    placement: Rc<Placement>,
     /// Those that jobs can have.
     controllers: BTreeSet<Controller>,
     last_id: u64,
@@ -58,7 +59,7 @@ fn ad_of(ticket: &QueuedJob) -> Result<JobAd, Invalid> {
 }
 
 impl Intake {
-    pub fn new(placement: Placement, controllers: BTreeSet<Controller>) -> Self {
+    pub fn new(placement: Rc<Placement>, controllers: BTreeSet<Controller>) -> Self {
         let (backlog, arriving) = Default::default();
         Self { placement, controllers, last_id: 0, backlog, arriving }
     }
@@ -176,7 +177,7 @@ mod tests {
     use crate::linux::placement::scope::Bus;
 
     fn intake() -> Intake {
-        Intake::new(Placement::Scope(Bus::System), BTreeSet::new())
+        Intake::new(Rc::new(Placement::Scope(Bus::System)), BTreeSet::new())
     }
 
     #[test]

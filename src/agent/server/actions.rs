@@ -130,7 +130,7 @@ pub async fn act(
     let first = requests.next();
     let begin = agent.with(move |agent| {
         if matches!(action, JobAction::Vacate | JobAction::Kill)
-            && agent.dismiss(id, action.reason(&who))
+            && agent.runner().dismiss(id, action.reason(&who))
         {
             return Ok(None);
         }
@@ -139,8 +139,8 @@ pub async fn act(
         {
             refuse!(Refused, "it has not started; `jobpen kill` takes it out of the queue");
         }
-        agent.limit_rate(id, action, (!caller.is_privileged()).then_some(caller.uid))?;
-        Ok(first.map(|request| (KEEPER_TIMEOUT, agent.ask_keeper(id, request))))
+        agent.runner().limit_rate(id, action, (!caller.is_privileged()).then_some(caller.uid))?;
+        Ok(first.map(|request| (KEEPER_TIMEOUT, agent.runner().ask_keeper(id, request))))
     });
     let mut asked = begin.await?;
     if asked.is_none() && action == JobAction::Vacate {
@@ -163,7 +163,10 @@ pub async fn act(
         if let Some(request) = requests.next() {
             let timeout =
                 if matches!(request, Request::Reclaim) { RECLAIM_TIMEOUT } else { KEEPER_TIMEOUT };
-            asked = Some((timeout, agent.with(move |agent| agent.ask_keeper(id, request)).await));
+            asked = Some((
+                timeout,
+                agent.with(move |agent| agent.runner().ask_keeper(id, request)).await,
+            ));
         }
     }
     show(agent, id).await

@@ -75,6 +75,8 @@ fn describe(agent: &mut Agent) -> api::Node {
     use Phase::{Killing, Pending, Retiring, Running, Starting, Vacating};
     let placement = agent.intake().placement().to_string();
     let controllers = agent.intake().controllers().iter().map(ToString::to_string).collect();
+    let unwatched = agent.runner().why_unwatched().map(ToString::to_string);
+    let shutting_down = agent.runner().is_shutting_down();
     let scheduler = agent.scheduler();
     let (capacity, free) = (&scheduler.settings().capacity, scheduler.room());
     let mut jobs = BTreeMap::from(
@@ -89,9 +91,9 @@ fn describe(agent: &mut Agent) -> api::Node {
         uid: geteuid().as_raw(),
         placement,
         controllers,
-        unwatched: agent.why_unwatched().map(ToString::to_string),
+        unwatched,
         draining: scheduler.is_draining(),
-        shutting_down: agent.is_shutting_down(),
+        shutting_down,
         cpus: capacity.cpus(),
         cpus_free: free.cpus(),
         memory_bytes: capacity.memory(),

@@ -1,0 +1,350 @@
+//! Runs the jobs that the scheduler starts: it steps each attempt, carries out its effects, and
+//! passes calls on to its keeper.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use nix::unistd::Pid;
+use tokio::sync::oneshot;
+
+use super::api::ApiResult;
+use super::attempt::{Attempt, Effect, End, Input, stop_before_start};
+use super::crashes::CrashWatch;
+use super::jobs::{AttemptId, Jobs, Next};
+use super::keepers::Keepers;
+use super::mailbox::Mailbox;
+use super::rate_limit::RateLimiter;
+use crate::error::{Error, Result};
+use crate::job::{Cause, EventKind, JobAction, JobId, Phase, Stop};
+use crate::keeper::client::ScopeMove;
+use crate::keeper::protocol::Request;
+use crate::lifecycle::{Order, Rules};
+use crate::linux::clock;
+use crate::linux::placement::Placement;
+use crate::linux::sys::process;
+use crate::policy::{Settings, Status};
+use crate::store::history::Claim;
+use crate::store::spool::Replay;
+
+/// What the scheduler must be told.
+pub enum Report {
+    Changed(JobId, Status),
+    Requeued(JobId),
+    /// It is queued again, with options that only a newer release can obey.
+    Unstartable(JobId),
+    /// It takes no more of the node or of its owner's share of the queue.
+    Gone(JobId),
+}
+
+pub struct Runner {
+    jobs: Jobs,
+    keepers: Keepers,
+    crashes: CrashWatch,
+    rate_limiter: RateLimiter,
+    placement: Rc<Placement>,
+    settings: Settings,
+    reports: VecDeque<Report>,
+    /// The answers to the reclaims that policy asked for.
+    reclaimed: Mailbox<(JobId, Result<()>)>,
+    /// What a shutdown has told every job, kept for keepers that were not there to hear it.
+    shutdown_order: Option<Order>,
+    /// Dropped once no job is busy.
+    idle: Vec<oneshot::Sender<()>>,
+}
+
+impl Runner {
+    pub fn new(jobs: Jobs, keepers: Keepers, placement: Rc<Placement>, settings: Settings) -> Self {
+        Self {
+            jobs,
+            keepers,
+            crashes: CrashWatch::open(),
+            rate_limiter: RateLimiter::default(),
+            placement,
+            settings,
+            reports: VecDeque::new(),
+            reclaimed: Mailbox::default(),
+            shutdown_order: None,
+            idle: Vec::new(),
+        }
+    }
+
+    pub fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    pub fn jobs_mut(&mut self) -> &mut Jobs {
+        &mut self.jobs
+    }
+
+    /// Call it whenever the configuration has been read.
+    pub fn configure(&mut self, settings: Settings) {
+        self.jobs.prune(&settings);
+        self.settings = settings;
+    }
+
+    /// Deals with what its parts hear, until there is something to report. Loses nothing if it is
+    /// cancelled.
+    pub async fn next(&mut self) -> Report {
+        loop {
+            if !self.idle.is_empty() && !self.jobs.is_busy() {
+                self.idle.clear();
+            }
+            if let Some(report) = self.reports.pop_front() {
+                return report;
+            }
+            // Keepers go first, so that a crash is judged by the job's latest state.
+            tokio::select! {
+                biased;
+                (id, input) = self.keepers.next() => self.step(id, input),
+                progress = self.jobs.next() => {
+                    if let Some(id) = self.jobs.advance(progress, &self.settings) {
+                        self.keepers.release(id);
+                    }
+                }
+                ids = self.crashes.next() => self.pass_on_findings(ids),
+                (id, reclaimed) = self.reclaimed.next() => {
+                    if let Err(error) = reclaimed {
+                        self.note(id, EventKind::Warning, format!("JOBPEN_SUSPEND_RECLAIM: {error}"));
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn start(&mut self, id: JobId, slot: u32, rules: Rules) {
+        let claim = Claim { epoch: self.keepers.epoch().into(), slot };
+        self.begin_attempt(id, Some(claim), |last_event| Attempt::start(rules, last_event));
+    }
+
+    /// Takes over a job that has a spool.
+    pub fn adopt(&mut self, id: JobId, spool: Option<Replay>) {
+        self.begin_attempt(id, None, |last_event| Attempt::adopt(spool, last_event));
+    }
+
+    fn begin_attempt(
+        &mut self,
+        id: JobId,
+        claim: Option<Claim>,
+        begin: impl FnOnce(u64) -> (Attempt, Vec<Effect>),
+    ) {
+        let Some(job) = self.jobs.get_mut(id) else { return };
+        let (attempt, effects) = begin(job.last_event());
+        job.begin_attempt(attempt, claim);
+        let id = job.attempt_id();
+        self.carry_out(id, effects);
+    }
+
+    fn step(&mut self, id: AttemptId, input: Input) {
+        let Some(attempt) = self.jobs.attempt_mut(id) else { return };
+        let input = match input {
+            // If the spool cannot be read, the message still has the whole state.
+            Input::Heard(message, _) if attempt.follower().needs_spool(message.as_ref()) => {
+                Input::Heard(message, self.keepers.spool(id).replay().ok().flatten())
+            }
+            input => input,
+        };
+        let effects = attempt.step(input);
+        self.carry_out(id, effects);
+    }
+
+    fn carry_out(&mut self, id: AttemptId, effects: Vec<Effect>) {
+        for effect in effects {
+            match effect {
+                Effect::StoreClaim => {
+                    let stored = self.jobs.store(id.job);
+                    self.keepers.await_input(id, async { Input::ClaimStored(stored.await) });
+                }
+                Effect::ForkToStart(rules) => {
+                    let scope = self
+                        .jobs
+                        .get(id.job)
+                        .map(|job| ScopeMove::new(id.job, &job.ticket().spec, &rules));
+                    self.keepers.fork(id, scope);
+                }
+                Effect::ForkToReplace => self.keepers.fork(id, None),
+                Effect::Launch(keeper, rules) => self.launch(id, keeper, rules),
+                Effect::Resume(resumption) => self.keepers.resume(id, resumption),
+                Effect::Probe => {
+                    let (input, _lock) = self.keepers.probe(id);
+                    self.step(id, input);
+                }
+                Effect::DiscardUnstarted => self.keepers.discard_unstarted(id),
+                Effect::Wait(delay) => self.keepers.wake_after(id, delay),
+                Effect::Changed(events) => {
+                    let state =
+                        self.jobs.attempt_mut(id).and_then(|it| it.follower().reported_state());
+                    let status = state.map(|state| Status::of(&state.life, clock::now()));
+                    if let Some(status) = status.filter(|status| status.phase != Phase::Finished) {
+                        self.reports.push_back(Report::Changed(id.job, status));
+                    }
+                    self.jobs.attempt_changed(id.job, events);
+                }
+                Effect::NewKeeper => self.brief_new_keeper(id),
+                Effect::Drain => {
+                    let state = self.jobs.attempt_mut(id).map(|it| it.follower().state());
+                    let ids = state.map(|state| self.crashes.drain(id.job, state));
+                    self.pass_on_findings(ids.unwrap_or_default());
+                }
+                Effect::Retrying(error) => {
+                    tracing::warn!(job_id = %id.job, "job {}: {error}; trying again", id.job);
+                }
+                Effect::End(end) => self.conclude(id.job, end),
+            }
+        }
+        self.send_calls(id);
+    }
+
+    fn launch(&mut self, id: AttemptId, keeper: Pid, rules: Rules) {
+        let Some(job) = self.jobs.get(id.job) else { return };
+        let Some(mut launch) = job.launch(rules, &self.placement, &self.settings) else {
+            let error = Error::new("its environment was lost from the history");
+            return self.step(id, Input::CannotStart(error));
+        };
+        launch.is_watched = self.crashes.track(id.job, keeper);
+        self.keepers.launch(id, launch, (*job.ticket().inherited_limits).clone());
+    }
+
+    fn brief_new_keeper(&mut self, id: AttemptId) {
+        let Some(follower) = self.jobs.attempt_mut(id).map(Attempt::follower_mut) else { return };
+        if self.crashes.adopt(id.job, follower.header(), follower.state()) {
+            follower.offer_to_watch();
+        }
+        if let Some(order) = &self.shutdown_order {
+            follower.call(Request::Order(order.clone()), None);
+        }
+    }
+
+    /// Ends the job's attempt, or its wait in the queue.
+    pub fn conclude(&mut self, id: JobId, end: End) {
+        let Some(job) = self.jobs.get(id) else { return };
+        let (attempt, is_known) = (job.attempt_id(), job.ticket().unknown.notice().is_none());
+        if end != End::Finished {
+            self.keepers.disconnect(attempt);
+        }
+        self.crashes.forget(id);
+        self.rate_limiter.forget(attempt);
+        match self.jobs.conclude(id, end, || self.keepers.spool(attempt).is_requeue_forbidden()) {
+            Some(Next::Requeued) if is_known => self.reports.push_back(Report::Requeued(id)),
+            Some(Next::Requeued) => self.reports.push_back(Report::Unstartable(id)),
+            Some(Next::Finished | Next::SetAside) => self.reports.push_back(Report::Gone(id)),
+            Some(Next::Postponed) | None => {}
+        }
+    }
+
+    fn send_calls(&mut self, id: AttemptId) {
+        let calls = self.jobs.attempt_mut(id).map(|attempt| attempt.follower_mut().take_calls());
+        calls.iter().flatten().for_each(|call| self.keepers.call(id, call));
+    }
+
+    fn call_keeper(
+        &mut self,
+        id: JobId,
+        request: Request,
+        reply: Option<oneshot::Sender<Result<()>>>,
+    ) {
+        let Some(job) = self.jobs.get_mut(id) else { return };
+        let id = job.attempt_id();
+        let Some(attempt) = job.attempt_mut() else { return };
+        attempt.follower_mut().call(request, reply);
+        self.send_calls(id);
+    }
+
+    pub fn tell_keeper(&mut self, id: JobId, request: Request) {
+        self.call_keeper(id, request, None);
+    }
+
+    /// The channel is closed with no answer if the job has no attempt, or that ends first.
+    pub fn ask_keeper(&mut self, id: JobId, request: Request) -> oneshot::Receiver<Result<()>> {
+        let (reply, answer) = oneshot::channel();
+        self.call_keeper(id, request, Some(reply));
+        answer
+    }
+
+    pub fn reclaim(&mut self, id: JobId) {
+        let answer = self.ask_keeper(id, Request::Reclaim);
+        self.reclaimed.spawn(async move { (id, answer.await.unwrap_or(Ok(()))) });
+    }
+
+    /// Adds an event to a job. While it has a keeper, the keeper numbers its events.
+    pub fn note(&mut self, id: JobId, event: EventKind, reason: String) {
+        self.jobs.note_pending(id, event, &reason);
+        self.tell_keeper(id, Request::Note { event, reason });
+    }
+
+    fn pass_on_findings(&mut self, ids: Vec<JobId>) {
+        for id in ids {
+            let state =
+                self.jobs.get(id).and_then(|job| job.attempt()?.follower().reported_state());
+            if let Some(findings) = state.and_then(|state| self.crashes.take_findings(id, state)) {
+                self.tell_keeper(id, findings);
+            }
+        }
+    }
+
+    /// Keepers reap their own jobs. These are the orphans of keepers that died, and the fork server.
+    pub fn reap_orphans(&mut self) {
+        while let Some((pid, exit)) = process::ended_child() {
+            process::reap(pid);
+            for id in self.jobs.attempt_ids() {
+                let attempt = self.jobs.attempt_mut(id);
+                attempt
+                    .into_iter()
+                    .for_each(|it| it.follower_mut().child_reaped(pid.as_raw(), exit));
+                self.send_calls(id);
+            }
+        }
+    }
+
+    /// Makes sure that a job never starts again. Says whether that is all it takes to end it.
+    pub fn dismiss(&mut self, id: JobId, reason: String) -> bool {
+        self.jobs.forbid_requeue(id);
+        let stop = stop_before_start(Cause::Operator, reason);
+        if self.jobs.get(id).is_some_and(|job| job.phase() == Phase::Pending) {
+            self.conclude(id, End::Cancelled(stop));
+            return true;
+        }
+        self.cancel_attempt(id, stop)
+    }
+
+    /// Says whether the attempt was in time to be cancelled.
+    fn cancel_attempt(&mut self, id: JobId, stop: Stop) -> bool {
+        let Some(job) = self.jobs.get_mut(id) else { return false };
+        let (id, effects) = (job.attempt_id(), job.attempt_mut().and_then(|it| it.cancel(stop)));
+        effects.map(|effects| self.carry_out(id, effects)).is_some()
+    }
+
+    /// Refuses an action if the user has made too many. `uid` is `None` for a privileged caller.
+    pub fn limit_rate(&mut self, id: JobId, action: JobAction, uid: Option<u32>) -> ApiResult<()> {
+        let Some(job) = self.jobs.get(id) else { return Ok(()) };
+        let Some(attempt) = job.attempt() else { return Ok(()) };
+        let life = attempt.follower().reported_state().map(|state| &state.life);
+        match (self.rate_limiter.count(job.attempt_id(), action, life), uid) {
+            (true, Some(uid)) => self.rate_limiter.charge(uid, clock::now()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutdown_order.is_some()
+    }
+
+    /// Cancels the attempts that have no keeper yet, and gives `order` to the others.
+    pub fn shut_down(&mut self, order: Order) {
+        for AttemptId { job, .. } in self.jobs.attempt_ids() {
+            self.cancel_attempt(job, stop_before_start(Cause::Shutdown, String::new()));
+            self.tell_keeper(job, Request::Order(order.clone()));
+        }
+        self.shutdown_order = Some(order);
+    }
+
+    /// Closed once no job has processes, and the history has been offered every end.
+    pub fn when_idle(&mut self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.idle.push(sender);
+        receiver
+    }
+
+    pub fn why_unwatched(&self) -> Option<&Error> {
+        self.crashes.why_unwatched()
+    }
+}
