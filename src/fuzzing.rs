@@ -13,7 +13,7 @@ use crate::cli::{Why, notes};
 use crate::error::{Result, fail};
 use crate::htcondor::classad::{Ad, Context, Expr};
 use crate::htcondor::config::{Config, Diagnostic, Host, Source};
-use crate::htcondor::submit::{SubmitFile, Submitter, Surroundings, Wanted};
+use crate::htcondor::submit::{ItemSource, PathKind, SubmitFile, Submitter};
 use crate::job::{JobSpec, Record, Size, plain};
 use crate::policy::{Policy, check};
 
@@ -71,9 +71,9 @@ pub fn configuration(input: &[u8]) {
     }
 }
 
-struct FakeSurroundings;
+struct FakeItems;
 
-impl Surroundings for FakeSurroundings {
+impl ItemSource for FakeItems {
     fn read(&self, file: &str) -> Result<Arc<Source>> {
         Ok(Source::new(file, b"a, b c\n# note\n\nd\n"))
     }
@@ -82,7 +82,7 @@ impl Surroundings for FakeSurroundings {
         fail!("no command is run")
     }
 
-    fn matching(&self, pattern: &str, _: Wanted) -> Result<Vec<String>> {
+    fn matching(&self, pattern: &str, _: PathKind) -> Result<Vec<String>> {
         Ok(vec![pattern.replace('*', "a"), "b $(c).dat".into()])
     }
 }
@@ -94,7 +94,7 @@ pub fn submit_file(input: &[u8]) {
         environment: vec!["PATH=/bin".into(), b"LANG=\xff".to_vec().into()],
         now: ZonedDateTime::default(),
     };
-    match SubmitFile::read(source, submitter, &FakeSurroundings).and_then(|file| file.jobs(1)) {
+    match SubmitFile::read(source, submitter, &FakeItems).and_then(|file| file.jobs(1)) {
         Ok((jobs, warnings)) => {
             warnings.iter().for_each(show);
             for job in jobs.iter().take(4) {

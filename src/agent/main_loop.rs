@@ -184,7 +184,7 @@ impl Agent {
             tracing::error!("`node set` is undone: {error}");
         }
         for (row, spool) in started {
-            let (id, adopted) = (row.ticket.id, adopted(&row, spool.as_ref()));
+            let (id, adopted) = (row.job.id, adopted(&row, spool.as_ref()));
             match self.intake.readmit(&row) {
                 Ok(ad) => self.scheduler.adopt(ad, adopted, now()),
                 Err(error) => {
@@ -195,8 +195,8 @@ impl Agent {
             self.runner.adopt(id, spool);
         }
         for job in waiting {
-            let (id, ad) = (job.row.ticket.id, self.intake.readmit(&job.row));
-            let is_known = job.row.ticket.unknown.notice().is_none();
+            let (id, ad) = (job.row.job.id, self.intake.readmit(&job.row));
+            let is_known = job.row.job.unknown.notice().is_none();
             self.runner.jobs_mut().insert(job.row);
             match (job.lost, ad) {
                 (Some(reason), _) => self.runner.conclude(id, End::Lost(reason.into())),
@@ -225,7 +225,7 @@ impl Agent {
         let mut record = job.record();
         if record.phase == Phase::Pending
             && let Some(why) =
-                job.ticket().unknown.notice().or_else(|| self.scheduler.why_waiting(id, now()))
+                job.queued().unknown.notice().or_else(|| self.scheduler.why_waiting(id, now()))
         {
             record.reason = plain(why).to_string();
         }

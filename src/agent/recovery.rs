@@ -39,7 +39,7 @@ pub struct Unspooled {
 
 /// A job that the history has lost, as its spool has it. It can run on, but not start again.
 fn from_spool(job: &JobAttempt) -> Unfinished {
-    let ticket = QueuedJob {
+    let queued = QueuedJob {
         id: job.id,
         attempt: job.attempt,
         spec: Arc::new(JobSpec { log: None, ..job.spec.clone() }),
@@ -53,7 +53,7 @@ fn from_spool(job: &JobAttempt) -> Unfinished {
         logged: 0,
         unknown: job.unknown.clone(),
     };
-    Unfinished { ticket, events: Vec::new(), environment: None }
+    Unfinished { job: queued, events: Vec::new(), environment: None }
 }
 
 /// Gives `None` if no process was born, and then removes the spool. The inner error says why the
@@ -85,7 +85,7 @@ pub async fn read(history: &History, keepers: &Keepers) -> Result<Recovered> {
         history.read(|history| Ok((history.last_job()?, history.node()?, history.unfinished()?)));
     let (mut last_id, node, unfinished) = stored.await?;
     let mut rows: BTreeMap<JobId, Unfinished> =
-        unfinished.into_iter().map(|row| (row.ticket.id, row)).collect();
+        unfinished.into_iter().map(|row| (row.job.id, row)).collect();
     let mut started = BTreeMap::new();
     // Newest first, as only a job's last attempt can still be running.
     for attempt in keepers.spooled()?.into_iter().rev() {
@@ -93,7 +93,7 @@ pub async fn read(history: &History, keepers: &Keepers) -> Result<Recovered> {
         last_id = last_id.max(id.number());
         let Some(replay) = read_spool(keepers, attempt).await? else { continue };
         let row = match (rows.get(&id), &replay) {
-            (Some(row), _) if row.ticket.attempt == attempt.number => rows.remove(&id),
+            (Some(row), _) if row.job.attempt == attempt.number => rows.remove(&id),
             (None, Ok(replay)) if !started.contains_key(&id) => {
                 match history.read(move |history| history.finished(id)).await {
                     // Both the row and the spool are the newer release's to deal with.
@@ -119,7 +119,7 @@ pub async fn read(history: &History, keepers: &Keepers) -> Result<Recovered> {
 }
 
 fn unspooled(mut row: Unfinished, epoch: &str) -> Unspooled {
-    let claim = row.ticket.claim.take();
+    let claim = row.job.claim.take();
     let lost = match &claim {
         Some(claim) if claim.epoch != epoch => {
             Some("the machine was restarted, or the runtime directory emptied, while the job ran")
@@ -143,7 +143,7 @@ pub fn adopted(row: &Unfinished, spool: Option<&Replay>) -> Adopted {
     };
     let last_change = events.iter().rfind(|event| is_change(event.event));
     Adopted {
-        slot: row.ticket.claim.as_ref().map_or(0, |claim| claim.slot),
+        slot: row.job.claim.as_ref().map_or(0, |claim| claim.slot),
         // If it has finished, its attempt says so next, as for any job.
         status: Status { phase: status.phase.min(Phase::Killing), ..status },
         grace: spool.map_or(Span::ZERO, |spool| spool.header.job.rules.grace()),

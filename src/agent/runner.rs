@@ -158,7 +158,7 @@ impl Runner {
                     let scope = self
                         .jobs
                         .get(id.job)
-                        .map(|job| ScopeMove::new(id.job, &job.ticket().spec, &rules));
+                        .map(|job| ScopeMove::new(id.job, &job.queued().spec, &rules));
                     self.keepers.fork(id, scope);
                 }
                 Effect::ForkToReplace => self.keepers.fork(id, None),
@@ -201,7 +201,7 @@ impl Runner {
             return self.step(id, Input::CannotStart(error));
         };
         launch.is_watched = self.crashes.track(id.job, keeper);
-        self.keepers.launch(id, launch, (*job.ticket().inherited_limits).clone());
+        self.keepers.launch(id, launch, (*job.queued().inherited_limits).clone());
     }
 
     fn brief_new_keeper(&mut self, id: AttemptId) {
@@ -217,7 +217,7 @@ impl Runner {
     /// Ends the job's attempt, or its wait in the queue.
     pub fn conclude(&mut self, id: JobId, end: End) {
         let Some(job) = self.jobs.get(id) else { return };
-        let (attempt, is_known) = (job.attempt_id(), job.ticket().unknown.notice().is_none());
+        let (attempt, is_known) = (job.attempt_id(), job.queued().unknown.notice().is_none());
         if end != End::Finished {
             self.keepers.disconnect(attempt);
         }

@@ -108,16 +108,15 @@ fn a_claim_with_no_spool_is_lost_only_if_it_is_from_another_epoch() {
         let epoch = AgentSpools::make(&dir).unwrap().epoch().unwrap();
         let claimed = |number, epoch: &str| {
             let mut row = row(number);
-            row.ticket.claim = Some(Claim { epoch: epoch.into(), slot: 1 });
+            row.job.claim = Some(Claim { epoch: epoch.into(), slot: 1 });
             row
         };
         let agent =
             recovered_agent(&dir, vec![claimed(1, &epoch), claimed(2, "earlier"), row(3)]).await;
         assert_eq!(outcome(&agent, JobId::Agent(2)).await, Some(Outcome::Lost));
         let queued = agent.history().read(|history| history.unfinished()).await.unwrap();
-        let queued = Vec::from_iter(
-            queued.into_iter().map(|row| (row.ticket.id.number(), row.ticket.claim)),
-        );
+        let queued =
+            Vec::from_iter(queued.into_iter().map(|row| (row.job.id.number(), row.job.claim)));
         assert_eq!(queued, [(1, None), (3, None)]);
         let next = agent.with(|agent| agent.accept(batch(1)).map(|it| it.ids())).await;
         assert_eq!(next, Ok(vec![JobId::Agent(4)]));
@@ -128,7 +127,7 @@ fn a_claim_with_no_spool_is_lost_only_if_it_is_from_another_epoch() {
 fn a_job_from_a_newer_release_waits_with_that_reason_and_can_be_killed() {
     on_loop(|dir| async move {
         let (mut row, id) = (row(1), JobId::Agent(1));
-        row.ticket.unknown = UnknownFields::named("spec.gpus");
+        row.job.unknown = UnknownFields::named("spec.gpus");
         let agent = recovered_agent(&dir, vec![row]).await;
         agent.with(|agent| agent.reload(policy("START = True"))).await;
         agent.with(Agent::when_decided).await.await.unwrap_err();

@@ -22,7 +22,7 @@ pub fn spool_with(numbers: RangeInclusive<u64>) -> Replay {
     let state = State {
         seq: *numbers.end(),
         keeper_pid: Some(10),
-        main: Some(MainId { pid: 11, born_by: Span::ZERO }),
+        main: Some(MainId { pid: 11, started_by: Span::ZERO }),
         ..State::default()
     };
     let (time, job) = (header.job.submitted_at, header.job.id);

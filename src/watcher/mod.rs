@@ -47,12 +47,9 @@ mod server;
 mod shared;
 mod socket;
 mod tracker;
-mod transition; // TRANSITION
 mod transport;
 mod update;
 
 pub use client::WatcherClient;
 pub use node::{is_node_watched, serve_node};
-#[allow(unused_imports)] // TRANSITION: only this attribute.
 pub use server::{PollSet, WatcherServer};
-pub use transition::{LAST_EXITS, Watcher, findings}; // TRANSITION

@@ -29,7 +29,7 @@ pub struct Arrival {
 impl Arrival {
     /// In order.
     pub fn ids(&self) -> Vec<JobId> {
-        self.rows.iter().map(|row| row.ticket.id).collect()
+        self.rows.iter().map(|row| row.job.id).collect()
     }
 }
 
@@ -51,10 +51,10 @@ pub fn check_count(count: usize) -> ApiResult<()> {
     Ok(())
 }
 
-fn ad_of(ticket: &QueuedJob) -> Result<JobAd, Invalid> {
-    let (spec, owner) = (ticket.spec.clone(), ticket.owner.clone());
-    let mut ad = JobAd::new(ticket.id, spec, owner, ticket.submitted_at.as_second())?;
-    ad.attempt = ticket.attempt;
+fn ad_of(queued: &QueuedJob) -> Result<JobAd, Invalid> {
+    let (spec, owner) = (queued.spec.clone(), queued.owner.clone());
+    let mut ad = JobAd::new(queued.id, spec, owner, queued.submitted_at.as_second())?;
+    ad.attempt = queued.attempt;
     Ok(ad)
 }
 
@@ -101,7 +101,7 @@ impl Intake {
         for (job, number) in jobs.into_iter().zip(ids.clone()) {
             self.check_against_node(&job.spec, scheduler.settings())?;
             let row = batch.complete(job, JobId::Agent(number), JobId::Agent(ids.start))?;
-            let (size, uid) = (size_of_job(&row), row.ticket.owner.uid);
+            let (size, uid) = (size_of_job(&row), row.job.owner.uid);
             bytes += size.0;
             if size > MAX_JOB {
                 refuse!(
@@ -115,7 +115,7 @@ impl Intake {
                     "one user's jobs may hold {MAX_BACKLOG} of arguments and environments; let some finish first"
                 );
             }
-            let ad = ad_of(&row.ticket)?;
+            let ad = ad_of(&row.job)?;
             let arriving = || self.arriving.get(&uid).cloned().unwrap_or_default();
             by_user.entry(uid).or_insert_with(arriving).push(ad.clone());
             arrival.ads.push(ad);
@@ -159,7 +159,7 @@ impl Intake {
     /// Counts a job from the history, whatever the limits are now.
     pub fn readmit(&mut self, row: &Unfinished) -> Result<JobAd, Invalid> {
         self.backlog.add(row);
-        ad_of(&row.ticket)
+        ad_of(&row.job)
     }
 
     /// The job has finished.

@@ -16,7 +16,7 @@ pub struct Backlog {
 pub fn size_of_job(row: &Unfinished) -> Size {
     /// What an allocation and its pointer cost.
     const OVERHEAD: usize = 48;
-    let (spec, environment) = (&row.ticket.spec, row.environment.as_deref().unwrap_or_default());
+    let (spec, environment) = (&row.job.spec, row.environment.as_deref().unwrap_or_default());
     let paths = [&spec.directory, &spec.input, &spec.output, &spec.error, &spec.log];
     let texts = spec.command.iter().chain(environment).chain(paths.into_iter().flatten());
     // In JSON, a byte that is not plain text takes up to eight.
@@ -27,9 +27,9 @@ pub fn size_of_job(row: &Unfinished) -> Size {
 
 impl Backlog {
     pub fn add(&mut self, row: &Unfinished) {
-        let (uid, Size(bytes)) = (row.ticket.owner.uid, size_of_job(row));
+        let (uid, Size(bytes)) = (row.job.owner.uid, size_of_job(row));
         *self.by_user.entry(uid).or_default() += bytes;
-        self.by_job.insert(row.ticket.id, (uid, bytes));
+        self.by_job.insert(row.job.id, (uid, bytes));
     }
 
     pub fn remove(&mut self, id: JobId) {
@@ -50,7 +50,7 @@ mod tests {
 
     #[test]
     fn a_job_counts_against_its_owner_until_it_is_removed() {
-        let (mut backlog, uid) = (Backlog::default(), row(1).ticket.owner.uid);
+        let (mut backlog, uid) = (Backlog::default(), row(1).job.owner.uid);
         [row(1), row(2)].iter().for_each(|row| backlog.add(row));
         assert_eq!((backlog.of(uid).0, backlog.of(uid + 1).0), (2 * size_of_job(&row(1)).0, 0));
         [1, 1].into_iter().for_each(|number| backlog.remove(JobId::Agent(number)));

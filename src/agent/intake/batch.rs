@@ -118,7 +118,7 @@ impl Batch {
         if spec.user.is_some() {
             account.adapt_environment(&mut environment);
         }
-        let ticket = QueuedJob {
+        let queued = QueuedJob {
             id,
             attempt: 1,
             owner: account.owner(),
@@ -135,11 +135,11 @@ impl Batch {
         let reason = format!("submitted by {}", plain(&self.accounts.own.name));
         let event = Event {
             seq: 1,
-            time: ticket.submitted_at,
+            time: queued.submitted_at,
             job: id,
             event: EventKind::Submitted,
             reason,
         };
-        Ok(Unfinished { ticket, events: vec![event], environment: Some(environment.into()) })
+        Ok(Unfinished { job: queued, events: vec![event], environment: Some(environment.into()) })
     }
 }

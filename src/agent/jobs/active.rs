@@ -51,12 +51,12 @@ impl ActiveJob {
         Self { row, stage: Stage::Pending, changes: watch::Sender::new(None) }
     }
 
-    pub fn ticket(&self) -> &QueuedJob {
-        &self.row.ticket
+    pub fn queued(&self) -> &QueuedJob {
+        &self.row.job
     }
 
     pub fn attempt_id(&self) -> AttemptId {
-        AttemptId { job: self.ticket().id, number: self.ticket().attempt }
+        AttemptId { job: self.queued().id, number: self.queued().attempt }
     }
 
     /// What to store, unless the job has finished.
@@ -98,7 +98,7 @@ impl ActiveJob {
 
     /// The job's next event, for one that no keeper reports.
     pub fn next_event(&self, event: EventKind, reason: &str) -> Event {
-        let (job, reason) = (self.ticket().id, plain(reason).to_string());
+        let (job, reason) = (self.queued().id, plain(reason).to_string());
         Event { seq: self.last_event() + 1, time: clock::wall(), job, event, reason }
     }
 
@@ -114,7 +114,7 @@ impl ActiveJob {
 
     /// The job event log has been given every event up to this one.
     pub fn mark_logged(&mut self, event: &Event) {
-        self.row.ticket.logged = event.seq;
+        self.row.job.logged = event.seq;
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Option<Box<Record>>> {
@@ -131,7 +131,7 @@ impl ActiveJob {
     }
 
     pub fn record(&self) -> Record {
-        let QueuedJob { id, spec, owner, submitted_at, attempt, .. } = self.ticket();
+        let QueuedJob { id, spec, owner, submitted_at, attempt, .. } = self.queued();
         let pending =
             || Record { attempt: *attempt, ..Record::pending(*id, spec, owner, *submitted_at) };
         match &self.stage {
@@ -202,7 +202,7 @@ impl ActiveJob {
 
     /// `claim` is `None` for an adopted attempt, which keeps the one that it has.
     pub fn begin_attempt(&mut self, attempt: Attempt, claim: Option<Claim>) {
-        self.row.ticket.claim = claim.or(self.row.ticket.claim.take());
+        self.row.job.claim = claim.or(self.row.job.claim.take());
         self.stage = Stage::Started(Box::new(attempt));
     }
 
@@ -214,7 +214,7 @@ impl ActiveJob {
         settings: &Settings,
     ) -> Option<Launch> {
         let QueuedJob { id, attempt, spec, owner, submitted_at, identity, unknown, .. } =
-            self.ticket().clone();
+            self.queued().clone();
         let (default_limits, spec) = (default_limits(&spec, settings), Arc::unwrap_or_clone(spec));
         let job = JobAttempt { id, attempt, spec, owner, submitted_at, rules, unknown };
         let environment: Vec<OsText> = self.row.environment.as_deref()?.to_vec();
@@ -226,16 +226,16 @@ impl ActiveJob {
     /// that is news for the history.
     pub fn erase_environment(&mut self) -> bool {
         let has_process = self.attempt().is_some_and(|it| it.follower().state().main.is_some());
-        self.row.environment.take_if(|_| has_process && !self.row.ticket.may_requeue).is_some()
+        self.row.environment.take_if(|_| has_process && !self.row.job.may_requeue).is_some()
     }
 
     pub fn may_requeue(&self) -> bool {
-        self.ticket().may_requeue && self.row.environment.is_some()
+        self.queued().may_requeue && self.row.environment.is_some()
     }
 
     /// Says whether that is news for the history.
     pub fn forbid_requeue(&mut self) -> bool {
-        std::mem::take(&mut self.row.ticket.may_requeue)
+        std::mem::take(&mut self.row.job.may_requeue)
     }
 
     /// Ends the attempt. The job is then either finished, or goes back with [`Self::requeue`].
@@ -245,8 +245,7 @@ impl ActiveJob {
 
     /// Goes back to the queue, for the attempt with this number.
     pub fn requeue(&mut self, attempt: u32) {
-        (self.stage, self.row.ticket.claim, self.row.ticket.attempt) =
-            (Stage::Pending, None, attempt);
+        (self.stage, self.row.job.claim, self.row.job.attempt) = (Stage::Pending, None, attempt);
     }
 
     pub fn settle(&mut self) {
@@ -294,7 +293,7 @@ mod tests {
     #[test]
     fn the_environment_is_kept_for_as_long_as_the_job_may_start() {
         let mut row = row(1);
-        row.ticket.may_requeue = true;
+        row.job.may_requeue = true;
         let mut job = ActiveJob::new(row);
         assert!(!job.erase_environment());
         job.begin_attempt(Attempt::adopt(Some(spool_with(1..=2)), 0).0, None);
@@ -305,7 +304,7 @@ mod tests {
 
     #[test]
     fn a_job_that_asks_for_nothing_stays_out_of_reserved_memory() {
-        let spec = row(1).ticket.spec;
+        let spec = row(1).job.spec;
         let limits = default_limits(&spec, &settings("MEMORY = 1000\nRESERVED_MEMORY = 100"));
         assert_eq!(limits.memory, Some(Size::from_mib(900)));
         assert_eq!(default_limits(&spec, &settings("MEMORY = 1000")).memory, None);

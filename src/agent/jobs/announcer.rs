@@ -22,7 +22,7 @@ pub struct Announcer {
 }
 
 fn log_name(job: &ActiveJob) -> Option<LogName> {
-    Some((job.ticket().owner.uid, job.ticket().spec.log.clone()?))
+    Some((job.queued().owner.uid, job.queued().spec.log.clone()?))
 }
 
 impl Announcer {
@@ -44,7 +44,7 @@ impl Announcer {
     /// Says whether the event went to the job's event log, which the history must then note.
     pub fn log(&self, job: &mut ActiveJob, event: &Event) -> bool {
         let (id, kind, reason) = (event.job, event.event, &event.reason);
-        let slot = job.ticket().claim.as_ref().map(|claim| claim.slot);
+        let slot = job.queued().claim.as_ref().map(|claim| claim.slot);
         match kind {
             EventKind::MainExited => {}
             _ if slot.is_some_and(|slot| !self.marks.is_new(slot, event)) => {}
@@ -55,7 +55,7 @@ impl Announcer {
         }
         let Some(append) = event_log_entry(job, event) else { return false };
         job.mark_logged(event);
-        self.event_logs.append(id, job.ticket().owner.uid, append);
+        self.event_logs.append(id, job.queued().owner.uid, append);
         true
     }
 
@@ -66,10 +66,10 @@ impl Announcer {
 }
 
 fn event_log_entry(job: &ActiveJob, event: &Event) -> Option<Append> {
-    let ticket = job.ticket();
-    let path = ticket.spec.log.clone().filter(|_| event.seq > ticket.logged)?;
-    let (cluster, process) = (ticket.cluster.number(), ticket.spec.process.unwrap_or(0));
+    let queued = job.queued();
+    let path = queued.spec.log.clone().filter(|_| event.seq > queued.logged)?;
+    let (cluster, process) = (queued.cluster.number(), queued.spec.process.unwrap_or(0));
     let text = event_log::entry(event, &job.record(), cluster, process, &TimeZone::system())?;
-    let (identity, umask) = (ticket.identity.clone(), ticket.spec.umask.unwrap_or(0o022));
+    let (identity, umask) = (queued.identity.clone(), queued.spec.umask.unwrap_or(0o022));
     Some(Append { path, identity, umask, text })
 }

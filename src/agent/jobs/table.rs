@@ -105,7 +105,7 @@ impl Jobs {
 
     /// Adds a job that the history has already.
     pub fn insert(&mut self, row: Unfinished) {
-        self.jobs.insert(row.ticket.id, ActiveJob::new(row));
+        self.jobs.insert(row.job.id, ActiveJob::new(row));
     }
 
     /// Adds events to their jobs, and tells of them.
@@ -290,7 +290,7 @@ mod tests {
                 [(1, false, Next::Requeued), (2, true, Next::Finished)]
             {
                 let (mut row, id) = (row(number), JobId::Agent(number));
-                row.ticket.may_requeue = true;
+                row.job.may_requeue = true;
                 jobs.insert(row);
                 let mut spool = spool_with(1..=2);
                 spool.header.job.id = id;
@@ -300,7 +300,7 @@ mod tests {
                 assert_eq!(await_stored(&mut jobs).await, AttemptId { job: id, number: 1 });
             }
             let queued = history.read(|history| history.unfinished()).await.unwrap();
-            assert_eq!(Vec::from_iter(queued.iter().map(|row| row.ticket.attempt)), [2]);
+            assert_eq!(Vec::from_iter(queued.iter().map(|row| row.job.attempt)), [2]);
         });
     }
 
@@ -312,7 +312,7 @@ mod tests {
             let end = End::Cancelled(stop_before_start(Cause::Shutdown, String::new()));
             assert_eq!(jobs.conclude(id, end, || false), Some(Next::Postponed));
             await_stored(&mut jobs).await;
-            assert_eq!(jobs.get(id).unwrap().unfinished_row().unwrap().ticket.attempt, 1);
+            assert_eq!(jobs.get(id).unwrap().unfinished_row().unwrap().job.attempt, 1);
         });
     }
 }

@@ -32,8 +32,8 @@ pub async fn resolve(agent: &AgentHandle, caller: Caller, text: &str) -> ApiResu
     let name: String = text.chars().take(MAX_NAME_CHARS).collect();
     let (shown, wanted) = (plain(name.clone()), name.clone());
     let active = agent.with(move |agent| {
-        let mut tickets = agent.jobs().iter().map(ActiveJob::ticket);
-        let newest = tickets.rfind(|job| {
+        let mut jobs = agent.jobs().iter().map(ActiveJob::queued);
+        let newest = jobs.rfind(|job| {
             job.owner.uid == caller.uid
                 && job.spec.name.as_ref().is_some_and(|it| it.as_str() == wanted)
         });
@@ -96,7 +96,7 @@ pub async fn wait(agent: &AgentHandle, id: JobId) -> ApiResult<Record> {
 }
 
 async fn owner_of(agent: &AgentHandle, id: JobId) -> ApiResult<Owner> {
-    match agent.with(move |agent| Some(agent.jobs().get(id)?.ticket().owner.clone())).await {
+    match agent.with(move |agent| Some(agent.jobs().get(id)?.queued().owner.clone())).await {
         Some(owner) => Ok(owner),
         None => archived(agent, id)
             .await

@@ -48,7 +48,7 @@ pub async fn list(
     let _permit = if more { None } else { share.unpaged.acquire().await.ok() };
     // A job that moves to the history meanwhile is listed with these, and not with the past ones.
     let ids: Rc<[JobId]> =
-        agent.with(|agent| agent.jobs().iter().map(|job| job.ticket().id).collect()).await;
+        agent.with(|agent| agent.jobs().iter().map(|job| job.queued().id).collect()).await;
     let is_past = |record: &Record| ids.binary_search(&record.id).is_err();
     let mut records = Vec::new();
     if all && !more {

@@ -23,9 +23,6 @@ pub use paths::check_paths;
 use queue::{MAX_JOBS, QueueStatement};
 pub use submitter::{ItemSource, Submitter};
 use values::{CommandValues, JobWarnings};
-// TRANSITION: src/fuzzing.rs uses `ItemSource` and `PathKind`.
-#[cfg(fuzzing)]
-pub use {ItemSource as Surroundings, PathKind as Wanted};
 
 use crate::htcondor::config::{
     Budget, Definition, Diagnostic, Dialect, Macros, Reader, Source, Statement,

@@ -255,7 +255,7 @@ mod tests {
             Findings { failures: vec![death], ..Findings::default() }
         };
         let entries = entries(|journal| {
-            journal.note_main(MainId { pid: 1, born_by: Span::ZERO });
+            journal.note_main(MainId { pid: 1, started_by: Span::ZERO });
             let (kind, activity) = (TaskKind::ReclaimMemory, String::new());
             journal.step(&rules, Input::TaskStarted { kind, pid: 2, activity }, at(0)).unwrap();
             journal.note_sent(Signal::TERM);

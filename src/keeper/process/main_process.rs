@@ -45,7 +45,7 @@ impl MainProcess {
     pub fn adopt(id: Option<MainId>, has_reaper: bool, now: Moment) -> Self {
         let Some(id) = id else { return Self::Unknown };
         let pid = Pid::from_raw(id.pid);
-        let is_the_same = |_: &PidFd| procs::birth(pid).is_some_and(|birth| birth <= id.born_by);
+        let is_the_same = |_: &PidFd| procs::birth(pid).is_some_and(|birth| birth <= id.started_by);
         match PidFd::open(pid).ok().filter(is_the_same) {
             Some(pidfd) => Self::Adopted { pid, pidfd },
             None if has_reaper => Self::Awaited { pidfd: None, until: now + REAPER_TIMEOUT },
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn an_orphan_is_adopted_unless_a_younger_process_has_its_pid() {
         let mut child = Command::new("sleep").arg("60").spawn().unwrap();
-        let id = |born_by| Some(MainId { pid: child.id() as i32, born_by });
+        let id = |started_by| Some(MainId { pid: child.id() as i32, started_by });
         let stranger = MainProcess::adopt(id(Span::ZERO), true, at(0));
         let mut main = MainProcess::adopt(id(clock::since_boot()), true, at(0));
         main.signal(&[Signal::KILL]).unwrap();

@@ -62,7 +62,8 @@ impl<'a> Supervisor<'a> {
     pub fn note_spawn(&mut self, spawned: Result<Spawned>) {
         match spawned {
             Ok(Spawned { pid, report }) => {
-                self.journal.note_main(MainId { pid: pid.as_raw(), born_by: clock::since_boot() });
+                self.journal
+                    .note_main(MainId { pid: pid.as_raw(), started_by: clock::since_boot() });
                 self.main = MainProcess::Child { pid, report: Some(report) };
             }
             Err(error) => {

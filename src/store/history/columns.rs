@@ -43,7 +43,7 @@ pub fn unfinished(row: &Row) -> Result<Unfinished> {
         _ => unless_damaged(row, |row| json::parse(text(row, 3)?))?,
     };
     let events = json::parse(text(row, 2)?)?;
-    Ok(Unfinished { ticket: QueuedJob { unknown, ..job }, events, environment })
+    Ok(Unfinished { job: QueuedJob { unknown, ..job }, events, environment })
 }
 
 /// Logs damage, and gives `None` for it.

@@ -106,7 +106,7 @@ impl Database {
         newest.map_or(Ok(()), |id| self.ids.raise_above(id))?;
         let finished: BTreeSet<JobId> = writes.iter().filter_map(Write::finished_job).collect();
         let is_outdated = |write: &Write| match write {
-            Write::Unfinished(jobs) => jobs.iter().all(|job| finished.contains(&job.ticket.id)),
+            Write::Unfinished(jobs) => jobs.iter().all(|job| finished.contains(&job.job.id)),
             _ => false,
         };
         let has_erased = self.with_repair(|database| {
@@ -139,7 +139,7 @@ impl Database {
         let mut erased = 0;
         match write {
             Write::Unfinished(jobs) => {
-                for Unfinished { ticket: job, events, environment } in jobs {
+                for Unfinished { job, events, environment } in jobs {
                     let (id, stored) = (key(job.id), json::write_with_unknown(job, &job.unknown)?);
                     let row = params![id, stored, text(events)?];
                     self.run("REPLACE INTO unfinished VALUES (?, ?, ?)", row)?;

@@ -13,7 +13,5 @@ mod tests;
 mod thread;
 
 pub use database::Database;
-pub use rows::QueuedJob as Ticket; // TRANSITION
 pub use rows::{Claim, Finished, NodeState, QueuedJob, Unfinished, Write};
-pub use thread::Haste; // TRANSITION
 pub use thread::History;

@@ -48,7 +48,7 @@ pub struct Claim {
 /// All that is stored of a job that has not finished.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Unfinished {
-    pub ticket: QueuedJob,
+    pub job: QueuedJob,
     pub events: Vec<Event>,
     /// `None` once the job can no longer start again.
     pub environment: Option<Arc<[OsText]>>,
@@ -87,7 +87,7 @@ impl Write {
     /// The highest id of the jobs that it stores.
     pub(super) fn newest_job(&self) -> Option<JobId> {
         match self {
-            Self::Unfinished(jobs) => jobs.iter().map(|job| job.ticket.id).max(),
+            Self::Unfinished(jobs) => jobs.iter().map(|job| job.job.id).max(),
             _ => self.finished_job(),
         }
     }

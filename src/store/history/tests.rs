@@ -130,7 +130,7 @@ const EVERYTHING: &str = "
 fn the_queue_of_format_1_is_all_known_and_is_written_as_it_was() {
     let dir = sample_after("");
     let before = select(dir.path(), EVERYTHING);
-    let notices = rewrite(dir.path()).into_iter().map(|job| job.ticket.unknown.notice());
+    let notices = rewrite(dir.path()).into_iter().map(|job| job.job.unknown.notice());
     assert_eq!(Vec::from_iter(notices), [None, None]);
     assert_eq!(select(dir.path(), EVERYTHING), before);
 }
@@ -149,9 +149,9 @@ fn unknown_fields_of_a_queued_job_and_of_the_node_are_written_back() {
     };
     let mut expected = stored();
     let mut job = rewrite(dir.path()).pop().unwrap();
-    let notice = job.ticket.unknown.notice().unwrap();
+    let notice = job.job.unknown.notice().unwrap();
     assert!(notice.ends_with("its after, owner.group, spec.gpus, spec.limits.io"), "{notice}");
-    job.ticket.logged = 1;
+    job.job.logged = 1;
     Database::open(dir.path()).unwrap().commit(&[Write::Unfinished(vec![job])]).unwrap();
     expected[1]["logged"] = json!(1);
     assert_eq!(stored(), expected);

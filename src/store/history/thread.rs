@@ -15,13 +15,6 @@ const STOPPED: &str = "the history's thread has stopped";
 /// How long a write that is not urgent may wait, so that several share one flush.
 const BATCH_WINDOW: Duration = Duration::from_millis(10);
 
-// TRANSITION
-#[derive(Debug, Clone, Copy)]
-pub enum Haste {
-    AtOnce,
-    InCompany,
-}
-
 type ResultSender = oneshot::Sender<Result<()>>;
 type Query = Box<dyn FnOnce(&mut Database) + Send>;
 
@@ -65,15 +58,6 @@ impl History {
         self.submit(Operation::Write { write, may_wait, done: Some(done) }, result)
     }
 
-    // TRANSITION
-    pub fn write_with(
-        &self,
-        write: Write,
-        haste: Haste,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        self.write_batched(write, matches!(haste, Haste::InCompany))
-    }
-
     /// Queues a write that may wait, and whose result nobody needs. A failure is logged.
     pub fn write_soon(&self, write: Write) {
         if self.0.send(Operation::Write { write, may_wait: true, done: None }).is_err() {
@@ -85,11 +69,6 @@ impl History {
     pub fn flush(&self) {
         // If the thread has gone, the results of those writes show it.
         drop(self.0.send(Operation::Flush));
-    }
-
-    // TRANSITION
-    pub fn hurry(&self) {
-        self.flush();
     }
 
     /// Sees every write that was queued before it.
@@ -111,11 +90,6 @@ impl History {
             drop(done.send(Ok(())));
         };
         self.submit(Operation::Query(Box::new(query)), result).await
-    }
-
-    // TRANSITION
-    pub async fn settle(&self) -> Result<()> {
-        self.sync().await
     }
 
     fn submit<T>(

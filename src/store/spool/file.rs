@@ -101,26 +101,6 @@ impl Spool {
         directories.iter().map(|it| dirs::remove_if_unused(it.path())).fold(Ok(()), Result::and)
     }
 
-    // TRANSITION
-    pub fn claim(&self) -> Result<Option<Writer>> {
-        self.create()
-    }
-
-    // TRANSITION
-    pub fn dismiss(&self) -> Result<()> {
-        self.forbid_requeue()
-    }
-
-    // TRANSITION
-    pub fn is_dismissed(&self) -> bool {
-        self.is_requeue_forbidden()
-    }
-
-    // TRANSITION
-    pub fn clear_false_start(&self) -> Result<()> {
-        self.remove_planned_directories()
-    }
-
     pub fn remove(&self) -> Result<()> {
         let beside =
             [dirs::draft_of_socket(&self.socket()), self.socket(), self.no_requeue_marker()];

@@ -72,7 +72,8 @@ pub struct Header {
 pub struct MainId {
     pub pid: i32,
     /// A time since boot. A process with this pid that started later is another one.
-    pub born_by: Span,
+    #[serde(rename = "born_by")]
+    pub started_by: Span,
 }
 
 /// All that changes while the job runs.

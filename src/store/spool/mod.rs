@@ -19,6 +19,3 @@ pub use replay::Replay;
 pub use replay::replay;
 pub use runs::RunSpools;
 pub use writer::Writer;
-
-// TRANSITION
-pub type Runs = RunSpools;

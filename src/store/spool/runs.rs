@@ -87,11 +87,6 @@ impl RunSpools {
         }
     }
 
-    // TRANSITION
-    pub fn claim_next(&self) -> Result<(JobId, Spool, Writer)> {
-        self.create_next()
-    }
-
     pub fn is_time_to_prune(id: JobId) -> bool {
         matches!(id, JobId::Run(number) if number % PRUNE_EVERY == 0)
     }

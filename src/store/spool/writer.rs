@@ -54,11 +54,6 @@ impl Writer {
     pub fn start_new_line(&mut self) {
         self.torn = true;
     }
-
-    // TRANSITION
-    pub fn distrust_end(&mut self) {
-        self.start_new_line();
-    }
 }
 
 impl AsFd for Writer {

@@ -184,35 +184,3 @@ fn running_processes(spool: &Spool) -> Option<Vec<Pid>> {
     let cgroup = spool.replay().ok()??.header.cgroup?.open().ok()??;
     Some(cgroup.processes().ok()?.into_iter().take(MAX_ADOPTED).collect())
 }
-
-// TRANSITION
-impl WatcherClient {
-    pub fn interest(&self, now: Moment) -> (Vec<std::os::fd::BorrowedFd<'_>>, Option<Moment>) {
-        let PollSet { fds, deadline } = self.poll_set(now);
-        (fds, deadline)
-    }
-    pub fn is_ending(&self) -> bool {
-        self.is_draining()
-    }
-    pub fn begin_ending(&mut self, state: &State) {
-        self.begin_drain(state);
-    }
-    pub fn cancel_ending(&mut self) {
-        self.cancel_drain();
-    }
-    pub fn look(&mut self, keeper: Pid, spool: &Spool, state: &State) -> bool {
-        self.read_events(keeper, spool, state)
-    }
-    pub fn findings(&mut self, state: &State, _has_news: bool) -> Option<Request> {
-        self.take_findings(state)
-    }
-    pub fn close_door(&mut self) {
-        self.stop_listening();
-    }
-    pub fn abandon(&mut self) {
-        self.close_in_child();
-    }
-    pub fn leave(&mut self) {
-        self.close();
-    }
-}
