@@ -24,10 +24,17 @@ pub enum ErrorKind {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    cure: Option<String>,
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)?;
+        self.cure.iter().try_for_each(|cure| write!(f, "; {cure}"))
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,13 +45,23 @@ impl Error {
     }
 
     pub fn of(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), cure: None }
+    }
+
+    /// For an error whose cure is also shown apart, as `jobpen doctor` does.
+    pub fn with_cure(self, cure: impl Display) -> Self {
+        Self { cure: Some(cure.to_string()), ..self }
+    }
+
+    pub fn into_cause_and_cure(self) -> (String, Option<String>) {
+        (self.message, self.cure)
     }
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
+    #[cfg(test)]
     pub fn errno(&self) -> Option<Errno> {
         match self.kind() {
             ErrorKind::Os(errno) => Some(errno),
@@ -88,15 +105,15 @@ macro_rules! fail {
 pub(crate) use fail;
 
 pub trait Context<T> {
-    /// Says what could not be done, in front of the cause. The cause's kind is kept.
+    /// Says what could not be done, in front of the cause. Its kind and its cure are kept.
     fn context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 
 impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|cause| {
-            let Error { kind, message } = Error::caused_by(&cause);
-            Error::of(kind, format_args!("{}: {message}", what()))
+            let cause = Error::caused_by(&cause);
+            Error { message: format!("{}: {}", what(), cause.message), ..cause }
         })
     }
 }
@@ -115,6 +132,17 @@ mod tests {
         let error = Err::<(), _>(Errno::EBUSY).context(|| "cannot").unwrap_err();
         assert_eq!(error.to_string(), "cannot: Device or resource busy");
         assert_eq!(error.kind(), ErrorKind::Os(Errno::EBUSY));
+    }
+
+    #[test]
+    fn a_cure_outlasts_a_context_and_is_not_found_by_its_semicolon() {
+        let cause = Error::new("no /a; b").with_cure("make it");
+        let error = Err::<(), _>(cause).context(|| "cannot").unwrap_err();
+        assert_eq!(error.to_string(), "cannot: no /a; b; make it");
+        assert_eq!(
+            error.into_cause_and_cure(),
+            ("cannot: no /a; b".into(), Some("make it".into()))
+        );
     }
 
     #[test]

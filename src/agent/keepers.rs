@@ -25,7 +25,13 @@ use crate::store::spool::{self, AgentSpools, Spool, Writer};
 
 enum Completion {
     Forked(Result<(Pid, AsyncConnection)>),
-    Input(Input),
+    Input(Box<Input>),
+}
+
+impl From<Input> for Completion {
+    fn from(input: Input) -> Self {
+        Self::Input(Box::new(input))
+    }
 }
 
 pub struct Keepers {
@@ -73,7 +79,7 @@ impl Keepers {
     /// The next input for an attempt. Loses nothing if it is cancelled.
     pub async fn next(&mut self) -> (AttemptId, Input) {
         match self.completions.next().await {
-            (id, Completion::Input(input)) => (id, input),
+            (id, Completion::Input(input)) => (id, *input),
             (id, Completion::Forked(forked)) => {
                 let connect = |(pid, connection)| {
                     self.connect(id, connection);
@@ -86,11 +92,11 @@ impl Keepers {
 
     /// Gives the attempt the result of `work` as an input.
     pub fn await_input(&self, id: AttemptId, work: impl Future<Output = Input> + 'static) {
-        self.completions.spawn(async move { (id, Completion::Input(work.await)) });
+        self.completions.spawn(async move { (id, work.await.into()) });
     }
 
     pub fn wake_after(&self, id: AttemptId, delay: Duration) {
-        self.completions.send_after(delay, (id, Completion::Input(Input::Woken)));
+        self.completions.send_after(delay, (id, Input::Woken.into()));
     }
 
     /// `scope` is used if jobs have scopes.
@@ -142,9 +148,7 @@ impl Keepers {
         let (lines, outgoing) = mpsc::unbounded_channel();
         self.connections.insert(id, lines);
         let completions = self.completions.sender();
-        let heard = move |message| {
-            drop(completions.send((id, Completion::Input(Input::Heard(message, None)))))
-        };
+        let heard = move |message| drop(completions.send((id, Input::Heard(message, None).into())));
         spawn_local(async move {
             if let Err(error) = relay(connection, outgoing, &heard).await {
                 tracing::warn!(job_id = %id.job, "job {}: {error}", id.job);

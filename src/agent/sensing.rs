@@ -25,12 +25,15 @@ pub fn now() -> Now {
     }
 }
 
+/// The sensors, back from their thread, with what they read.
+type Sensed = Result<(Sensors, Result<Readings>)>;
+
 #[derive(Default)]
 pub struct Sensing {
     /// `None` until they are first needed, and while a thread has them.
     sensors: Option<Sensors>,
     is_reading: bool,
-    results: Mailbox<(Needs, Result<(Sensors, Result<Readings>)>)>,
+    results: Mailbox<(Needs, Sensed)>,
     /// When the last readings were taken, if every sensor was asked.
     last_full_reading: Option<Moment>,
     /// Those who wait for a reading of every sensor.

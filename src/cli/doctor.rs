@@ -1,21 +1,19 @@
 //! `jobpen doctor`: what this machine can promise, and the cure for what it cannot.
 
-use std::os::fd::AsFd;
 use std::process::ExitCode;
 
-use nix::unistd::{geteuid, getpid};
+use nix::unistd::geteuid;
 use serde::Serialize;
 
 use super::options::PlacementOptions;
 use super::output::{self, Colour, say, say_json};
 use crate::agent::api;
 use crate::client::Client;
-use crate::error::{Context, Result, fail};
-use crate::job::{Exit, plain};
-use crate::linux::cgroup::{Cgroup, Controller, Mount};
+use crate::error::{Error, Result};
+use crate::job::plain;
+use crate::linux::cgroup::{Controller, Mount};
 use crate::linux::kernel;
 use crate::linux::placement::Placement;
-use crate::linux::sys::process;
 use crate::store::spool::RunSpools;
 use crate::watcher::{self, WatcherServer};
 
@@ -54,41 +52,12 @@ fn limited(name: &str, detail: impl ToString, cure: impl ToString) -> Check {
     Check { status: CheckStatus::Limited, cure: Some(cure.to_string()), ..ok(name, detail) }
 }
 
-/// A check without which no job can run. An error is shown in two parts: its cause, and the cure
-/// that follows the first semicolon.
+/// A check without which no job can run.
 fn required(name: &str, result: Result<String>) -> Check {
-    let error = match result {
-        Ok(detail) => return ok(name, detail),
-        Err(error) => error.to_string(),
-    };
-    let (cause, cure) =
-        error.split_once("; ").map_or((&*error, None), |(a, b)| (a, Some(b.into())));
-    Check { status: CheckStatus::Failed, cure, ..ok(name, cause) }
-}
-
-/// Does what a job would: makes a cgroup, starts a process in it, freezes it and kills it.
-fn try_cgroup(parent: &Cgroup) -> Result<String> {
-    let name = format!("jobpen-doctor-{}", getpid());
-    let cgroup = parent.create(&name).context(|| format!("cannot make a cgroup in {parent}"))?;
-    let tried = (|| {
-        let child = process::fork_into(cgroup.as_fd(), |is_in| match is_in {
-            true => 0,
-            false => 1 + u8::from(cgroup.join().is_err()),
-        });
-        let how = match child.map(process::reap) {
-            Ok(Some(Exit::Code(0))) => "clone3",
-            Ok(Some(Exit::Code(1))) => "cgroup.procs, as clone3 is refused",
-            _ => {
-                fail!("cannot start a process in {parent}; start jobpen inside the delegated tree")
-            }
-        };
-        if !cgroup.has("cgroup.kill") {
-            fail!("this kernel has no cgroup.kill; use Linux 5.14 or later");
-        }
-        cgroup.set_frozen(true).and_then(|()| cgroup.kill())?;
-        Ok(format!("freeze and kill work; jobs enter by {how}"))
-    })();
-    cgroup.remove().and(tried)
+    match result.map_err(Error::into_cause_and_cure) {
+        Ok(detail) => ok(name, detail),
+        Err((cause, cure)) => Check { status: CheckStatus::Failed, cure, ..ok(name, cause) },
+    }
 }
 
 fn placement_checks(placement: &Placement) -> Vec<Check> {
@@ -96,7 +65,7 @@ fn placement_checks(placement: &Placement) -> Vec<Check> {
     if let Placement::Nested(parent) = placement {
         checks.push(required(
             "cgroups",
-            parent.check_thawed().and_then(|()| try_cgroup(parent.cgroup())),
+            parent.try_out().map(|entry| format!("freeze and kill work; jobs enter by {entry}")),
         ));
     }
     let available = match placement.controllers() {

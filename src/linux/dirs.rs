@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use crate::error::{Context, Result, fail};
+use crate::error::{Context, Error, Result, fail};
 use crate::job::plain;
 
 const SYSTEM_RUNTIME: &str = "/run/jobpen";
@@ -104,11 +104,10 @@ pub fn make_private(dir: &Path) -> Result<()> {
     let shown = plain(dir.display());
     let meta = meta.context(|| format!("cannot use {shown}"))?;
     if !meta.is_dir() || meta.uid() != geteuid().as_raw() || meta.mode() & 0o022 != 0 {
-        fail!(
-            "{shown} must be a directory that only user {} can write to; remove it, or set \
-             JOBPEN_RUNTIME_DIR to a directory of your own",
-            geteuid()
-        );
+        let cause =
+            format!("{shown} must be a directory that only user {} can write to", geteuid());
+        let cure = "remove it, or set JOBPEN_RUNTIME_DIR to a directory of your own";
+        return Err(Error::new(cause).with_cure(cure));
     }
     Ok(())
 }

@@ -53,13 +53,6 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     parse(pid, "stat")
 }
 
-// TRANSITION: use `parent` or `uids`.
-pub fn status(pid: Pid, key: &str) -> Option<String> {
-    let status = read(pid, "status")?;
-    let status = String::from_utf8_lossy(&status);
-    status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
-}
-
 pub fn parent(pid: Pid) -> Option<Pid> {
     parse(pid, "status").map(|status: Status| Pid::from_raw(status.ppid))
 }

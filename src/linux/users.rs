@@ -71,11 +71,6 @@ impl Account {
         Owner { name: self.name.clone(), uid: self.identity.uid }
     }
 
-    // TRANSITION: use `adapt_environment`.
-    pub fn take_over(&self, environment: &mut Vec<OsText>) {
-        self.adapt_environment(environment);
-    }
-
     /// Turns the environment of the caller who gave `--user` into one for this user.
     pub fn adapt_environment(&self, environment: &mut Vec<OsText>) {
         for name in ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"] {

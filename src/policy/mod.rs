@@ -19,6 +19,3 @@ pub use job_ad::{JobAd, parse_attribute};
 pub use needs::Needs;
 pub use rules::{Knob, Policy, Rule, Rulebook, knob_names};
 pub use settings::Settings;
-
-// TRANSITION
-pub use job_ad::JobAd as Job;

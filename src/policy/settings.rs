@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use crate::htcondor::classad::{Expr, Value};
+use crate::htcondor::classad::{Expr, Value, eval_alone};
 use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
 use crate::job::{Amount, CPUS, Limits, MEMORY, Resources, Size, Span, StopSignal};
 use crate::lifecycle::Rules;
@@ -144,7 +144,7 @@ impl KnobReader<'_> {
     }
 
     fn constant(&self, text: &str) -> Value {
-        text.parse::<Expr>().map_or(Value::Error, |expr| expr.eval_alone(self.now))
+        text.parse::<Expr>().map_or(Value::Error, |expr| eval_alone(&expr, self.now))
     }
 
     fn value<T>(

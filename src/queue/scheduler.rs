@@ -276,11 +276,6 @@ impl Scheduler {
         self.machine.occupancy().free().clone()
     }
 
-    // TRANSITION
-    pub fn room(&self) -> Resources {
-        self.free()
-    }
-
     /// The machine ad of the lowest free slot, by name. Poll first, for fresh readings.
     pub fn machine_attributes(&self, now: Now) -> Vec<(Name, Value)> {
         self.machine.attributes(now)

@@ -71,15 +71,18 @@ fn jobs_with_values_of_a_newer_release_are_called_so_and_kept_for_it() {
 }
 
 #[test]
-fn a_queued_job_with_options_of_a_newer_release_can_be_killed() {
-    let mut node = Node::new("START = false");
+fn a_queued_job_with_options_of_a_newer_release_says_so_never_starts_and_can_be_killed() {
+    let mut node = Node::new("START = Open =?= true");
     let id = node.submit("true");
     node.stop(libc::SIGUSR2);
     let newer =
         "UPDATE unfinished SET ticket = json_set(ticket, '$.spec.limits.io', 1, '$.after', 2)";
     history(&node).execute_batch(newer).unwrap();
     assert!(!node.start().contains("damaged"));
+    node.ok("node set Open=true");
+    node.wait(&node.submit("true"));
     assert_eq!(node.show(&id)["phase"], "pending");
+    assert_in(&node.why(&id), "newer jobpen");
     assert_eq!(node.jobpen("kill --json 1").exits(0).json()["outcome"], "not-started");
 }
 
@@ -99,6 +102,26 @@ fn a_running_job_with_options_of_a_newer_release_is_adopted_and_queued_again_wit
     node.stop(libc::SIGTERM);
     let stored: Value = select(&node, "SELECT ticket FROM unfinished").parse().unwrap();
     assert_has(&stored, json!({"attempt": 2, "spec": {"gpus": "two"}}));
+}
+
+#[test]
+fn a_job_with_a_spool_of_a_newer_format_is_left_for_that_release() {
+    let mut node = Node::new("");
+    let id = node.launch(OBEDIENT);
+    let record = node.show(&id);
+    node.stop(libc::SIGUSR2);
+    node.end_unattended(&record);
+    let spool = fs::read_to_string(node.spool(&id)).unwrap();
+    fs::write(node.spool(&id), spool.replace(r#""version":1"#, r#""version":2"#)).unwrap();
+    assert!(!node.start().contains("damaged"));
+    node.jobpen("show 1").exits(1).says("from a newer jobpen");
+    node.jobpen("kill 1").exits(1).says("from a newer jobpen");
+    node.stop(libc::SIGTERM);
+
+    assert!(node.spool(&id).exists());
+    fs::write(node.spool(&id), spool).unwrap();
+    node.start();
+    assert_eq!(node.wait(&id)["outcome"], "exited");
 }
 
 #[test]

@@ -60,13 +60,11 @@ fn no_folder_uses_a_later_one() {
 }
 
 #[test]
-#[ignore = "the circles are being removed"]
 fn no_files_use_one_another_in_a_circle() {
     assert_none("circles", circles(&Crate::of_project()));
 }
 
 #[test]
-#[ignore = "the methods are being gathered"]
 fn the_methods_of_a_type_are_in_its_own_file() {
     assert_none("methods away from their type", Crate::of_project().foreign_impls());
 }

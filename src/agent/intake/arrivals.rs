@@ -10,7 +10,7 @@ use crate::agent::api::{ApiError, ApiResult, MAX_BATCH, refuse};
 use crate::job::{Invalid, JobId, JobSpec, Size};
 use crate::linux::cgroup::Controller;
 use crate::linux::placement::Placement;
-use crate::policy::{Job as JobAd, Settings};
+use crate::policy::{JobAd, Settings};
 use crate::queue::Scheduler;
 use crate::store::history::{QueuedJob, Unfinished};
 

@@ -78,7 +78,7 @@ fn describe(agent: &mut Agent) -> api::Node {
     let unwatched = agent.runner().why_unwatched().map(ToString::to_string);
     let shutting_down = agent.runner().is_shutting_down();
     let scheduler = agent.scheduler();
-    let (capacity, free) = (&scheduler.settings().capacity, scheduler.room());
+    let (capacity, free) = (&scheduler.settings().capacity, scheduler.free());
     let mut jobs = BTreeMap::from(
         [Pending, Starting, Running, Retiring, Vacating, Killing].map(|phase| (phase, 0)),
     );

@@ -87,13 +87,6 @@ pub fn eval_alone(expr: &Expr, now: i64) -> Value {
     Context::new(&empty, &empty, now).eval(expr)
 }
 
-// TRANSITION: callers use `classad::eval_alone(&expr, now)`.
-impl Expr {
-    pub fn eval_alone(&self, now: i64) -> Value {
-        eval_alone(self, now)
-    }
-}
-
 /// Where an expression stands: in which ad, and inside which records.
 struct Frame<'a> {
     side: Side,

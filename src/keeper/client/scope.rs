@@ -35,6 +35,6 @@ impl ScopeMove {
     pub fn perform_blocking(&self, bus: Bus, keeper: Pid) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context(|| "cannot prepare to talk to systemd")?;
-        runtime.block_on(async { self.perform(&Manager::connect(bus).await?, keeper, || ()).await }) // TRANSITION: Manager::new
+        runtime.block_on(self.perform(&Manager::new(bus), keeper, || ()))
     }
 }

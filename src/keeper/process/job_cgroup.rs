@@ -120,7 +120,7 @@ impl JobCgroup {
     }
 
     pub fn lift_memory_high(&self) -> Result<()> {
-        self.act(|cgroup| cgroup.write("memory.high", "max"))
+        self.act(Cgroup::lift_memory_high)
     }
 
     /// Fills in the usage of a job that has ended, and so has no memory in use.

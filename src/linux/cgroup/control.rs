@@ -26,7 +26,8 @@ const CPU_PERIOD_MICROS: u64 = 100_000;
 #[derive(Debug, Clone)]
 pub enum Control {
     MemoryMax(Size),
-    MemoryHigh(Size),
+    /// `None` lifts the limit.
+    MemoryHigh(Option<Size>),
     SwapMax(Size),
     CpuMax(Cpus),
     CpuWeight(u32),
@@ -49,7 +50,9 @@ impl Control {
     fn target(&self) -> (&'static str, String) {
         match self {
             Self::MemoryMax(size) => ("memory.max", size.0.to_string()),
-            Self::MemoryHigh(size) => ("memory.high", size.0.to_string()),
+            Self::MemoryHigh(size) => {
+                ("memory.high", size.map_or("max".into(), |size| size.0.to_string()))
+            }
             Self::SwapMax(size) => ("memory.swap.max", size.0.to_string()),
             Self::CpuMax(cpus) => {
                 ("cpu.max", format!("{} {CPU_PERIOD_MICROS}", quota_micros(*cpus)))
@@ -69,7 +72,7 @@ impl Control {
         match self {
             Self::MemoryMax(size) => MemController::new(path, root, v2).set_limit(signed(size.0)),
             Self::MemoryHigh(size) => {
-                let high = Some(MaxValue::Value(signed(size.0)));
+                let high = Some(size.map_or(MaxValue::Max, |size| MaxValue::Value(signed(size.0))));
                 MemController::new(path, root, v2).set_mem(SetMemory { high, ..Default::default() })
             }
             Self::SwapMax(size) => {
@@ -124,7 +127,8 @@ mod tests {
     fn each_control_writes_its_own_file_alone_even_after_the_path_is_reused() {
         for (control, file, text) in [
             (Control::MemoryMax(Size::MAX), "memory.max", "4611686018427387904"),
-            (Control::MemoryHigh(Size(4096)), "memory.high", "4096"),
+            (Control::MemoryHigh(Some(Size(4096))), "memory.high", "4096"),
+            (Control::MemoryHigh(None), "memory.high", "max"),
             (Control::SwapMax(Size(0)), "memory.swap.max", "0"),
             (Control::CpuMax("0.01".parse().unwrap()), "cpu.max", "1000 100000"),
             (Control::CpuWeight(10_000), "cpu.weight", "10000"),

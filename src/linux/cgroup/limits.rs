@@ -46,8 +46,9 @@ pub fn settings(limits: &Limits) -> Vec<Setting> {
     let Limits { memory, memory_high, swap, cpus, cpu_weight, cpuset, pids } = limits.clone();
     let all = [
         memory.map(|size| setting("memory", json!(size.0), Memory, Control::MemoryMax(size))),
-        memory_high
-            .map(|size| setting("memory_high", json!(size.0), Memory, Control::MemoryHigh(size))),
+        memory_high.map(|size| {
+            setting("memory_high", json!(size.0), Memory, Control::MemoryHigh(Some(size)))
+        }),
         swap.map(|size| setting("swap", json!(size.0), Memory, Control::SwapMax(size))),
         cpus.map(|cpus| setting("cpus", json!(cpus), Cpu, Control::CpuMax(cpus))),
         cpu_weight

@@ -125,14 +125,8 @@ impl Cgroup {
         controller::change_for_children(&self.0, '-', controllers)
     }
 
-    // TRANSITION: use `enabled_for_children`.
-    pub fn handed_down(&self) -> Result<BTreeSet<Controller>> {
-        self.enabled_for_children()
-    }
-
-    // TRANSITION: use `enable_for_children`.
-    pub fn hand_down(&self, controllers: &BTreeSet<Controller>, enabled: bool) -> Result<()> {
-        controller::change_for_children(&self.0, if enabled { '+' } else { '-' }, controllers)
+    pub fn lift_memory_high(&self) -> Result<()> {
+        Control::MemoryHigh(None).write(&self.0)
     }
 
     pub fn apply(&self, setting: &Setting) -> Result<()> {

@@ -57,9 +57,9 @@ impl Mount {
             }
         }
         if mounts.is_empty() {
-            return Err(Error::new(
-                "cgroup v2 is not mounted, so no job can be contained; boot with \
-                 systemd.unified_cgroup_hierarchy=1, or as root: mount -t cgroup2 none DIRECTORY",
+            return Err(Error::new("cgroup v2 is not mounted, so no job can be contained").with_cure(
+                "boot with systemd.unified_cgroup_hierarchy=1, or as root: mount -t cgroup2 none \
+                 DIRECTORY",
             ));
         }
         // The usual place goes first: other mounts are often someone's private or read-only view.
@@ -74,11 +74,12 @@ impl Mount {
             })
         });
         reaching.ok_or_else(|| {
-            Error::new(format!(
-                "no cgroup v2 mount reaches this process's cgroup, {}; mount cgroup2 inside this \
-                 container, or name a cgroup with --cgroup-parent",
+            let cause = format!(
+                "no cgroup v2 mount reaches this process's cgroup, {}",
                 plain(own.display())
-            ))
+            );
+            let cure = "mount cgroup2 inside this container, or name a cgroup with --cgroup-parent";
+            Error::new(cause).with_cure(cure)
         })
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{Pid, geteuid, getpid};
 
-use crate::error::{Context, ErrorKind, Result, fail};
+use crate::error::{Context, Error, ErrorKind, Result, fail};
 use crate::job::{JobId, JobName, JobSpec, Limits, Span, plain};
 use crate::lifecycle::Rules;
 use crate::linux::cgroup::{Cgroup, Controller, Mount, settings};
@@ -24,9 +24,6 @@ pub enum PlacementMode {
     Nested,
     Scope,
 }
-
-// TRANSITION: use `PlacementMode`.
-pub use PlacementMode as Choice;
 
 #[derive(Debug)]
 pub enum Placement {
@@ -73,17 +70,18 @@ impl ScopePlan {
 /// The manager that could give the caller a scope.
 fn manager() -> Result<Bus> {
     if !Path::new("/run/systemd/system").is_dir() {
-        fail!("systemd does not run this machine, so there are no scopes; use --placement nested");
+        let cause = "systemd does not run this machine, so there are no scopes";
+        return Err(Error::new(cause).with_cure("use --placement nested"));
     }
     if geteuid().is_root() {
         return Ok(Bus::System);
     }
     if !dirs::user_runtime().is_some_and(|dir| dir.join("systemd/private").exists()) {
-        fail!(
-            "no systemd user manager is running for you; log in directly (su and cron start \
-             none), or run `loginctl enable-linger` and set XDG_RUNTIME_DIR=/run/user/{}",
+        return Err(Error::new("no systemd user manager is running for you").with_cure(format!(
+            "log in directly (su and cron start none), or run `loginctl enable-linger` and set \
+             XDG_RUNTIME_DIR=/run/user/{}",
             geteuid()
-        );
+        )));
     }
     Ok(Bus::User)
 }
@@ -107,7 +105,9 @@ impl Placement {
     pub fn choose(mode: PlacementMode, parent: Option<PathBuf>, is_agent: bool) -> Result<Self> {
         match (mode, parent) {
             (PlacementMode::Scope, Some(_)) => {
-                fail!(kind: ErrorKind::Invalid, "a cgroup parent implies nested placement; drop it, or --placement scope")
+                let error =
+                    Error::of(ErrorKind::Invalid, "a cgroup parent implies nested placement");
+                Err(error.with_cure("drop it, or --placement scope"))
             }
             (PlacementMode::Scope, None) => manager().map(Self::Scope),
             (_, Some(parent)) => {
@@ -115,7 +115,11 @@ impl Placement {
                 let what = || format!("cannot use {shown} as the cgroup parent");
                 if !Mount::is_cgroup2(&parent).context(what)? {
                     let mount = Mount::find()?.point;
-                    fail!(kind: ErrorKind::Invalid, "{shown} is not a cgroup v2 directory; name one in {}", mount.display());
+                    let error = Error::of(
+                        ErrorKind::Invalid,
+                        format!("{shown} is not a cgroup v2 directory"),
+                    );
+                    return Err(error.with_cure(format!("name one in {}", mount.display())));
                 }
                 Parent::open(&parent.canonicalize().context(what)?).map(Self::Nested)
             }

@@ -1,13 +1,15 @@
 //! Nested placement: jobs beneath a cgroup that is already there.
 
 use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, Pid, eaccess, getpid};
 
-use crate::error::{Context, ErrorKind, Result, fail};
-use crate::job::plain;
+use crate::error::{Context, Error, ErrorKind, Result, fail};
+use crate::job::{Exit, plain};
 use crate::linux::cgroup::{Cgroup, Controller};
+use crate::linux::sys::process;
 
 #[derive(Debug)]
 pub struct Parent(Cgroup);
@@ -17,13 +19,14 @@ impl Parent {
         let shown = plain(path.display());
         let cgroup = Cgroup::open(path).context(|| format!("cannot open the cgroup {shown}"))?;
         if let Err(errno) = eaccess(path, AccessFlags::W_OK) {
-            fail!(
-                kind: ErrorKind::Os(errno),
-                "cannot make a cgroup in {shown} ({}), and no job runs uncontained; run as root \
-                 or from a login session with systemd, or name a cgroup that was delegated to \
-                 you with --cgroup-parent",
+            let cause = format!(
+                "cannot make a cgroup in {shown} ({}), and no job runs uncontained",
                 errno.desc()
             );
+            return Err(Error::of(ErrorKind::Os(errno), cause).with_cure(
+                "run as root or from a login session with systemd, or name a cgroup that was \
+                 delegated to you with --cgroup-parent",
+            ));
         }
         Ok(Self(cgroup))
     }
@@ -36,13 +39,43 @@ impl Parent {
     pub fn check_thawed(&self) -> Result<()> {
         // The top of the tree has no such file, and cannot be frozen.
         if self.0.has("cgroup.events") && self.0.events()?.facts()?.frozen {
-            fail!(
-                "the cgroup {} is frozen, so the job would never run; write 0 to cgroup.freeze \
-                 there and above it, or name another parent",
-                self.0
-            );
+            let cause = format!("the cgroup {} is frozen, so the job would never run", self.0);
+            let cure = "write 0 to cgroup.freeze there and above it, or name another parent";
+            return Err(Error::new(cause).with_cure(cure));
         }
         Ok(())
+    }
+
+    /// Does what a job would: makes a cgroup, starts a process in it, freezes it and kills it.
+    /// Says how the process got in.
+    pub fn try_out(&self) -> Result<&'static str> {
+        self.check_thawed()?;
+        let (parent, name) = (&self.0, format!("jobpen-doctor-{}", getpid()));
+        let cgroup =
+            parent.create(&name).context(|| format!("cannot make a cgroup in {parent}"))?;
+        let tried = self.try_in(&cgroup);
+        cgroup.remove().and(tried)
+    }
+
+    fn try_in(&self, cgroup: &Cgroup) -> Result<&'static str> {
+        let child = process::fork_into(cgroup.as_fd(), |is_in| match is_in {
+            true => 0,
+            false => 1 + u8::from(cgroup.join().is_err()),
+        });
+        let entry = match child.map(process::reap) {
+            Ok(Some(Exit::Code(0))) => "clone3",
+            Ok(Some(Exit::Code(1))) => "cgroup.procs, as clone3 is refused",
+            _ => {
+                let error = Error::new(format!("cannot start a process in {}", self.0));
+                return Err(error.with_cure("start jobpen inside the delegated tree"));
+            }
+        };
+        if !cgroup.has("cgroup.kill") {
+            return Err(
+                Error::new("this kernel has no cgroup.kill").with_cure("use Linux 5.14 or later")
+            );
+        }
+        cgroup.set_frozen(true).and_then(|()| cgroup.kill()).map(|()| entry)
     }
 
     /// Only a cgroup with no processes can enable controllers for its children. This says whether
@@ -61,11 +94,6 @@ impl Parent {
             );
         }
         Ok(!processes.is_empty())
-    }
-
-    // TRANSITION: use `enable_controllers`.
-    pub fn hand_down(&self, wanted: &BTreeSet<Controller>) -> Result<Option<Leaf>> {
-        self.enable_controllers(wanted)
     }
 
     /// Enables `wanted` for jobs. Gives the child that the caller moved to, if it had to.

@@ -14,8 +14,6 @@ use std::path::Path;
 use desktop::Desktop;
 pub use host::host;
 pub use job_location::JobLocation;
-// TRANSITION: use `JobLocation`.
-pub use job_location::JobLocation as Tenant;
 use load::{Load, LoadSensor};
 use terminals::Terminals;
 

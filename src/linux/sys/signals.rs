@@ -64,9 +64,6 @@ pub fn set_of(signals: impl IntoIterator<Item = Signal>) -> SigSet {
     }
 }
 
-// TRANSITION: use `raise_with_default_action`.
-pub use raise_with_default_action as suffer;
-
 /// Lets `signal` take its default action on this process, even if it is blocked or ignored.
 pub fn raise_with_default_action(signal: Signal) -> nix::Result<()> {
     set_ignored(signal, false);

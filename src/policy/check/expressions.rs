@@ -2,7 +2,7 @@
 
 use super::domains::{ENUMERATED, TIMESTAMPS};
 use super::finding::Finding;
-use crate::htcondor::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value};
+use crate::htcondor::classad::{BinaryOp, Expr, Function, Kind, Name, Side, Value, eval_alone};
 use crate::htcondor::config::{Config, closest};
 use crate::job::plain;
 use crate::policy::explain::{brief, is_constant};
@@ -45,7 +45,7 @@ fn useless_value(rule: &Rule) -> Option<String> {
     {
         return Some(format!("in {name}, {word} is an undefined attribute; write true or false"));
     }
-    let value = is_constant(&rule.expr).then(|| rule.expr.eval_alone(0))?;
+    let value = is_constant(&rule.expr).then(|| eval_alone(&rule.expr, 0))?;
     let is_useful = match knob {
         Knob::WantHoldReason => value.as_str().is_some(),
         _ => value.number().is_some(),
@@ -116,7 +116,7 @@ fn bad_call(name: &Name, function: Option<&Function>, given: usize) -> Option<St
 fn timestamp_as_duration(left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
     const YEAR: f64 = 365.0 * 86_400.0;
     let Kind::Attribute(_, name) = left.ungrouped().kind() else { return None };
-    let seconds = (op.compares() && is_constant(right)).then(|| right.eval_alone(0))?.number()?;
+    let seconds = (op.compares() && is_constant(right)).then(|| eval_alone(right, 0))?.number()?;
     let cure =
         if name.is("CpuBusyTime") { "$(CpuBusyTimer)".into() } else { format!("time() - {name}") };
     (TIMESTAMPS.iter().any(|it| name.is(it)) && (1.0..YEAR).contains(&seconds))

@@ -1,7 +1,7 @@
 //! A knob that `WANT_SUSPEND` keeps from ever being consulted.
 
 use super::finding::{Finding, place_of};
-use crate::htcondor::classad::{BinaryOp, Expr, Kind};
+use crate::htcondor::classad::{BinaryOp, Expr, Kind, eval_alone};
 use crate::htcondor::config::Config;
 use crate::policy::explain::is_constant;
 use crate::policy::rules::{Knob, Rulebook};
@@ -11,7 +11,7 @@ fn is_always(expr: &Expr, truth: bool) -> bool {
     let expr = expr.ungrouped();
     let decisive = if truth { BinaryOp::Or } else { BinaryOp::And };
     match expr.kind() {
-        _ if is_constant(expr) => expr.eval_alone(0).truth() == Some(truth),
+        _ if is_constant(expr) => eval_alone(expr, 0).truth() == Some(truth),
         Kind::Chain(_, rest) if rest[0].0 == decisive => {
             expr.children().into_iter().any(|part| is_always(part, truth))
         }

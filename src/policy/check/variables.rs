@@ -1,7 +1,7 @@
 //! The attributes that a policy reads, each with the values that are worth trying.
 
 use super::domains::{ENUMERATED, TIMESTAMPS};
-use crate::htcondor::classad::{Expr, Kind, Name, NameMap, Side, Value};
+use crate::htcondor::classad::{Expr, Kind, Name, NameMap, Side, Value, eval_alone};
 use crate::policy::explain::is_constant;
 use crate::policy::rules::{Binding, Rule, Rulebook};
 
@@ -51,7 +51,7 @@ impl<'a> Comparison<'a> {
                 None => self.names.push(name),
             },
             Kind::List(members) => members.iter().for_each(|member| self.gather(member, book)),
-            _ if is_constant(expr) => self.constants.push(expr.eval_alone(0)),
+            _ if is_constant(expr) => self.constants.push(eval_alone(expr, 0)),
             _ => expr.children().into_iter().for_each(|child| self.gather(child, book)),
         }
     }

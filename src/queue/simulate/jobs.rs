@@ -28,8 +28,8 @@ pub struct SimulatedAttempt {
 
 impl Program {
     pub fn new(submit: &Submit, spec: Arc<JobSpec>) -> Self {
-        let load = submit.habits.load.unwrap_or(spec.cpus_requested().into());
-        let uses = submit.habits.uses.unwrap_or_default();
+        let load = submit.consumption.load.unwrap_or(spec.cpus_requested().into());
+        let uses = submit.consumption.uses.unwrap_or_default();
         Self { spec, runs: submit.runs, saves: submit.saves, load, uses, attempt: None }
     }
 

@@ -113,9 +113,8 @@ pub struct Submit {
     /// How long it takes to exit after a signal; by default it ignores them.
     #[arg(long)]
     pub saves: Option<Span>,
-    // TRANSITION: `consumption`, once jobs.rs says so.
     #[command(flatten)]
-    pub habits: Consumption,
+    pub consumption: Consumption,
 }
 
 #[derive(clap::Args, Clone, Copy)]

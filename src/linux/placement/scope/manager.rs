@@ -79,7 +79,8 @@ pub struct Manager {
 }
 
 impl Manager {
-    fn new(bus: Bus) -> Self {
+    /// Unlike [`Self::connect`], this does not check that systemd answers.
+    pub fn new(bus: Bus) -> Self {
         let (directory, bus_socket) = match bus {
             Bus::System => (PathBuf::from("/run"), "dbus/system_bus_socket"),
             Bus::User => {
@@ -174,13 +175,6 @@ impl Manager {
             sleep(RETRY_PAUSE).await;
         }
     }
-}
-
-/// [`Manager::start_scope`] for a caller with no runtime. It starts no thread.
-pub fn start_scope_blocking(bus: Bus, request: ScopeRequest) -> Result<(), ScopeError> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context(|| "cannot prepare to talk to systemd")?;
-    runtime.block_on(Manager::new(bus).start_scope(request))
 }
 
 enum Start {

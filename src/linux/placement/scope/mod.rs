@@ -7,5 +7,5 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use manager::{Bus, Manager, ScopeError, start_scope_blocking};
+pub use manager::{Bus, Manager, ScopeError};
 pub use request::{SLICE, ScopeRequest};
