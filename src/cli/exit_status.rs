@@ -1,7 +1,6 @@
 //! The exit statuses that are jobpen's own, and not a job's.
 
+pub use crate::run::JOBPEN_FAILED;
+
 /// The command line was wrong.
 pub const USAGE_ERROR: u8 = 2;
-
-/// The status of `run` and `wait` when jobpen itself fails. Any lower one may be a job's own.
-pub const JOBPEN_FAILED: u8 = 125;

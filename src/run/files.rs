@@ -16,7 +16,8 @@ use crate::store::spool::{self, Spool};
 /// An open file. `run` and its keepers share its position, so each knows how much the others wrote.
 struct OutputFile {
     file: File,
-    /// For a pipe, or a stream that others write to as well: its position counts what we wrote.
+    /// A pipe has no position, and that of an inherited stream counts others' output too. For
+    /// those, the position of this empty file counts the bytes that jobpen wrote.
     counter: Option<File>,
 }
 
@@ -56,12 +57,12 @@ impl OutputFile {
     }
 }
 
-pub struct Files {
+pub struct OutputFiles {
     report: Option<OutputFile>,
     events: Option<OutputFile>,
 }
 
-impl Files {
+impl OutputFiles {
     /// Opens them before the job starts, so that a bad path costs no work.
     pub fn create(report: Option<&Path>, events: Option<&Path>) -> Result<Self> {
         let report = report.map(|path| OutputFile::create(path, "--report")).transpose()?;
@@ -92,7 +93,7 @@ impl Files {
     }
 
     /// Completes both files after `run` has died at an unknown point.
-    pub(super) fn rewrite(&mut self, spool: &Spool, record: &Record) -> Result<()> {
+    pub(super) fn complete(&mut self, spool: &Spool, record: &Record) -> Result<()> {
         let events = spool.replay()?.map(|replay| replay.events).unwrap_or_default();
         let (written, mut length) = (self.events.as_ref().map_or(0, OutputFile::written), 0);
         let is_written = |event: &&Event| {

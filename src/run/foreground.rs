@@ -1,11 +1,11 @@
-//! The loop of `jobpen run`: signals from the caller, news from the keeper, and crashes from the
+//! The loop of `jobpen run`: signals from the caller, messages from the keeper, and crashes from the
 //! kernel.
 
 use std::os::fd::AsFd;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::signal::{Signal as Named, kill};
+use nix::sys::signal::{SIGCONT, kill};
 use nix::unistd::Pid;
 
 use super::shared::{Shared, warn_if_failed};
@@ -75,7 +75,7 @@ impl<'a> Foreground<'a> {
     /// Returns when the job has finished, or is stuck.
     pub fn follow_to_end(mut self) -> Result<Record> {
         while !self.state().is_finished() && !self.state().life.is_stuck() {
-            self.turn()?;
+            self.handle_next_input()?;
         }
         let Some(header) = self.header() else { fail!("the keeper never described the job") };
         let record = match self.shared.files.wants_report() {
@@ -91,11 +91,11 @@ impl<'a> Foreground<'a> {
         reported.map(|()| record)
     }
 
-    /// The keeper is always heard first, so that signals and crashes meet the job's latest state.
-    fn turn(&mut self) -> Result<()> {
+    /// The keeper is always read first, so that signals and crashes are judged by the job's latest state.
+    fn handle_next_input(&mut self) -> Result<()> {
         self.keeper.flush()?;
         let Some(keeper) = self.keeper.fd().filter(|_| !self.keeper.has_buffered()) else {
-            return self.hear_keeper();
+            return self.read_keeper();
         };
         let now = clock::now();
         if self.release_streams_at.take_if(|at| now >= *at).is_some() {
@@ -110,21 +110,21 @@ impl<'a> Foreground<'a> {
             Err(errno) => return Err(errno).context(|| "cannot wait for the job"),
         }
         match fds.iter().position(|fd| fd.any().unwrap_or(true)) {
-            Some(0) => self.hear_keeper(),
-            Some(1) => self.signals.next()?.map_or(Ok(()), |meaning| self.obey(meaning)),
+            Some(0) => self.read_keeper(),
+            Some(1) => self.signals.next()?.map_or(Ok(()), |meaning| self.handle_signal(meaning)),
             None if !self.watcher.is_draining() => Ok(()),
-            _ => self.watch(),
+            _ => self.report_crashes(),
         }
     }
 
-    fn hear_keeper(&mut self) -> Result<()> {
+    fn read_keeper(&mut self) -> Result<()> {
         let message = self.keeper.read()?;
         if let Some(Message::Entry(entry)) = &message {
-            self.obey_before(&entry.state)?;
+            self.handle_signals_before(&entry.state)?;
         }
         match self.keeper.hear(message) {
             Update::Changed { events, is_new_keeper } => {
-                self.report(&events);
+                self.report_events(&events);
                 if is_new_keeper && self.watcher.is_watching() {
                     self.keeper.offer_to_watch();
                 }
@@ -132,9 +132,9 @@ impl<'a> Foreground<'a> {
             }
             Update::Drain => {
                 self.watcher.begin_drain(self.keeper.follower().state());
-                self.watch()
+                self.report_crashes()
             }
-            // Only the suspension for Ctrl-Z awaits an answer, and the state shows what it was.
+            // The only request with an answer is the suspension for Ctrl-Z. The state shows its result.
             Update::Answered((), _) => self.finish_pausing(),
             Update::Gone(_) => self.replace_keeper(),
             Update::Nothing => Ok(()),
@@ -143,11 +143,11 @@ impl<'a> Foreground<'a> {
 
     /// If `next` says that the main process has ended, a Ctrl-C that is still unread is what ended
     /// it. Read after that state, it would count as a second Ctrl-C, and kill the job.
-    fn obey_before(&mut self, next: &State) -> Result<()> {
+    fn handle_signals_before(&mut self, next: &State) -> Result<()> {
         let life = &self.state().life;
         if life.has_started() && life.main_is_alive() && !next.life.main_is_alive() {
             while let Some(meaning) = self.signals.next()? {
-                self.obey(meaning)?;
+                self.handle_signal(meaning)?;
             }
         }
         Ok(())
@@ -161,7 +161,7 @@ impl<'a> Foreground<'a> {
             self.watcher.stop_listening();
             return self.signals.stop_self();
         }
-        // The suspension was refused, as the job is being stopped. Neither it nor we may pause.
+        // The suspension was refused, as the job is being stopped. Neither it nor `run` may pause.
         if !std::mem::take(&mut self.main_may_be_stopped) {
             return Ok(());
         }
@@ -169,24 +169,24 @@ impl<'a> Foreground<'a> {
         self.keeper.tell(Request::Signal { signal: Signal::CONT, main_only: false, reason })
     }
 
-    fn report(&mut self, events: &[Event]) {
+    fn report_events(&mut self, events: &[Event]) {
         warn_if_failed(self.shared.files.add_events(events));
         for warning in events.iter().filter(|event| event.event == EventKind::Warning) {
             warn_if_failed(Err(Error::new(&warning.reason)));
         }
     }
 
-    fn watch(&mut self) -> Result<()> {
-        let has_news = self.watcher.read_events(
+    fn report_crashes(&mut self) -> Result<()> {
+        let has_findings = self.watcher.read_events(
             self.keeper_pid,
             &self.shared.spool,
             self.keeper.follower().state(),
         );
-        // The keeper reports a signal before it sends it. Hear that first, so that a death by
+        // The keeper reports a signal before it sends it. Read that first, so that a death by
         // that signal is not taken for a crash.
-        if has_news && !self.watcher.is_draining() {
+        if has_findings && !self.watcher.is_draining() {
             while self.keeper.is_readable_within(Span::ZERO)? && !self.state().is_finished() {
-                self.hear_keeper()?;
+                self.read_keeper()?;
             }
         }
         match self.watcher.take_findings(self.keeper.follower().state()) {
@@ -199,7 +199,7 @@ impl<'a> Foreground<'a> {
         self.keeper.tell(Request::Order(order))
     }
 
-    fn obey(&mut self, meaning: SignalMeaning) -> Result<()> {
+    fn handle_signal(&mut self, meaning: SignalMeaning) -> Result<()> {
         let (cause, life) = (Cause::Caller, &self.state().life);
         let main =
             self.state().main.map(|main| Pid::from_raw(main.pid)).filter(|_| life.main_is_alive());
@@ -231,9 +231,7 @@ impl<'a> Foreground<'a> {
                 // A shell continues the whole group; `kill -CONT` reaches only us.
                 let was_stopped = std::mem::take(&mut self.main_may_be_stopped);
                 if let Some(main) = main.filter(|main| was_stopped && procs::is_stopped(*main)) {
-                    warn_if_failed(
-                        kill(main, Named::SIGCONT).context(|| "cannot continue the job"),
-                    );
+                    warn_if_failed(kill(main, SIGCONT).context(|| "cannot continue the job"));
                 }
                 let reason = "`jobpen run` was continued".into();
                 self.order(Order::Continue { suspender: Suspender::Terminal, reason })
@@ -271,7 +269,7 @@ impl<'a> Foreground<'a> {
         };
         let cgroup = replay.header.cgroup.clone();
         let events = self.keeper.learn(replay);
-        self.report(&events);
+        self.report_events(&events);
         if self.state().is_finished() {
             return Ok(());
         }

@@ -1,10 +1,13 @@
-//! `jobpen run`: it forks a keeper for one job, and stands in for that job towards its caller.
+//! `jobpen run`: forks a keeper for one job, passes its caller's signals on, and ends as the job did.
 
+mod exit;
 mod files;
 mod foreground;
 mod shared;
 mod signals;
 mod start;
 
-pub use files::Files;
-pub use start::{Options, run};
+pub use exit::{JOBPEN_FAILED, end_like, exit_status};
+pub use files::OutputFiles;
+pub use signals::check_vacate_signal;
+pub use start::{RunOptions, run};

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::files::Files;
+use super::files::OutputFiles;
 use crate::error::Result;
 use crate::job::plain;
 use crate::keeper::client::ForkedKeeper;
@@ -16,7 +16,7 @@ pub struct Shared {
     pub spool: Spool,
     /// Its lock lasts until `run` and the keeper are both dead.
     pub writer: Writer,
-    pub files: Files,
+    pub files: OutputFiles,
     /// The cgroup that `run` moved to, so that its job could have controllers.
     pub leaf: Option<Leaf>,
 }
@@ -38,7 +38,7 @@ impl Shared {
         let Self { spool, writer, files, leaf } = self;
         let finish = |end: Result<Option<JobEnd>>| match end {
             Ok(Some(end)) if !end.is_attended => {
-                warn_if_failed(files.rewrite(spool, &end.header.record_with_owner(&end.state)));
+                warn_if_failed(files.complete(spool, &end.header.record_with_owner(&end.state)));
                 warn_if_failed(leaf.as_ref().map_or(Ok(()), Leaf::leave));
                 0
             }

@@ -8,11 +8,23 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::getpgrp;
 
 use crate::error::{Context, Result, fail};
-use crate::job::Signal;
+use crate::job::{Invalid, Signal};
 use crate::keeper::CallerState;
 use crate::linux::sys::signals;
 
-const STOPPING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+/// These vacate the job even without `--vacate-on`.
+const VACATING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
+
+/// Refuses a signal that `--vacate-on` cannot have.
+pub fn check_vacate_signal(signal: Signal) -> Result<Signal, Invalid> {
+    match signal {
+        Signal::KILL | Signal::STOP => Err(Invalid(format!("no program can catch {signal}"))),
+        Signal::CHLD | Signal::CONT => {
+            Err(Invalid(format!("`jobpen run` needs {signal} for itself")))
+        }
+        _ => Ok(signal),
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SignalMeaning {
@@ -41,7 +53,7 @@ impl Signals {
         if caller_ignores_sigchld {
             signals::set_ignored(Signal::CHLD, false);
         }
-        let usual = STOPPING.into_iter().chain([Signal::TSTP, Signal::USR1, Signal::USR2]);
+        let usual = VACATING.into_iter().chain([Signal::TSTP, Signal::USR1, Signal::USR2]);
         let usual = usual.filter(|signal| !signals::is_ignored(*signal));
         let set =
             signals::set_of(usual.chain([Signal::CONT, Signal::CHLD]).chain(vacate_on.clone()));
@@ -64,8 +76,9 @@ impl Signals {
         }
     }
 
-    pub fn refuse_if_stopped(&self) -> Result<()> {
-        match STOPPING.iter().chain(&self.vacate_on).find(|signal| signals::is_pending(**signal)) {
+    /// Fails if a signal that would vacate the job is waiting to be read.
+    pub fn fail_if_cancelled(&self) -> Result<()> {
+        match VACATING.iter().chain(&self.vacate_on).find(|signal| signals::is_pending(**signal)) {
             Some(signal) => fail!("{signal} cancelled the job before it started"),
             None => Ok(()),
         }
@@ -103,5 +116,18 @@ impl Signals {
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vacate_on_takes_only_signals_that_run_can_catch_and_does_not_need() {
+        for signal in [Signal::KILL, Signal::STOP, Signal::CHLD, Signal::CONT] {
+            assert!(check_vacate_signal(signal).is_err(), "{signal}");
+        }
+        assert_eq!(check_vacate_signal(Signal::USR1).ok(), Some(Signal::USR1));
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use nix::sys::prctl;
 use nix::unistd::geteuid;
 
-use super::files::Files;
+use super::files::OutputFiles;
 use super::foreground::Foreground;
 use super::shared::{Shared, warn_if_failed};
 use super::signals::Signals;
@@ -25,18 +25,18 @@ use crate::linux::users::Account;
 use crate::store::spool::{JobAttempt, RunSpools};
 use crate::watcher::WatcherClient;
 
-pub struct Options {
+pub struct RunOptions {
     pub spec: JobSpec,
     pub placement: PlacementMode,
     pub cgroup_parent: Option<PathBuf>,
     pub vacate_on: Vec<Signal>,
-    pub killing_timeout: Span,
-    pub files: Files,
+    pub killing_timeout: Option<Span>,
+    pub files: OutputFiles,
 }
 
-/// RunSpools a job until it is gone, or stuck.
-pub fn run(options: Options) -> Result<Record> {
-    let Options { spec, files, .. } = options;
+/// Runs a job until it is gone, or stuck.
+pub fn run(options: RunOptions) -> Result<Record> {
+    let RunOptions { spec, files, .. } = options;
     let account = spec.user.as_deref().map(Account::named).transpose()?;
     let account =
         account.filter(|account| geteuid().is_root() || account.identity.uid != geteuid().as_raw());
@@ -65,7 +65,7 @@ pub fn run(options: Options) -> Result<Record> {
     let mut environment = current_environment();
     account.iter().for_each(|account| account.adapt_environment(&mut environment));
     let mut rules = Rules::new(&spec, spec.ladder_or(StopSignal::TERM, Ladder::DEFAULT_GRACE));
-    rules.killing_timeout = options.killing_timeout;
+    rules.killing_timeout = options.killing_timeout.unwrap_or(Rules::DEFAULT_KILLING_TIMEOUT);
     let owner =
         account.as_ref().map_or(Owner { name: String::new(), uid: runs.uid }, Account::owner);
     let (submitted_at, unknown) = (clock::wall(), Default::default());
@@ -80,7 +80,8 @@ pub fn run(options: Options) -> Result<Record> {
         warn_if_failed(shared.leaf.as_ref().map_or(Ok(()), Leaf::leave));
     }
     if RunSpools::is_time_to_prune(id) {
-        // A scheduler's SIGKILL leaves jobs without keepers, and no other command may ever run here.
+        // A batch system's SIGKILL can end both `run` and its keeper. The job commands replace such
+        // keepers, but on this node nobody may ever use one.
         warn_if_failed(replace_dead_keepers());
         warn_if_failed(runs.prune());
     }
@@ -101,8 +102,9 @@ fn start_and_follow(
     let ForkedKeeper { pid, mut stream } =
         shared.fork_keeper(Assignment::Start(Box::new(launch), mode), || ())?;
     if let Some((bus, scope)) = scope {
+        // The keeper waits for one byte, which says that it is now in its scope.
         let placed = (scope.perform_blocking(bus, pid))
-            .and_then(|()| signals.refuse_if_stopped())
+            .and_then(|()| signals.fail_if_cancelled())
             .and_then(|()| stream.write_all(b"!").context(|| "the job's keeper died"));
         if let Err(error) = placed {
             drop(stream);
