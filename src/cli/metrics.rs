@@ -11,9 +11,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::output::{note, say};
-use super::snapshot::{JobSnapshot, Snapshot};
 use crate::agent::api::Node;
-use crate::client::Jobs;
+use crate::client::{JobSnapshot, Snapshot};
 use crate::error::{Context, Result};
 use crate::job::{Outcome, Phase, Record, Size, Span, plain};
 use crate::linux::clock;
@@ -29,7 +28,7 @@ pub struct MetricsArgs {
 }
 
 pub fn run(args: MetricsArgs) -> Result<ExitCode> {
-    let snapshot = Snapshot::take(&mut Jobs::open(note)?)?;
+    let snapshot = Snapshot::take(None, note)?;
     let mut metrics = Metrics::default();
     metrics.add_node(snapshot.node.as_ref());
     metrics.add_counts(&snapshot);

@@ -3,6 +3,7 @@
 mod agent;
 mod control;
 mod doctor;
+mod dry_run;
 mod events;
 mod exit_status;
 mod generate;
@@ -15,10 +16,8 @@ mod policy;
 mod progress;
 mod run;
 mod show;
-mod snapshot;
 mod status_line;
 mod submit;
-mod submit_file;
 mod top;
 mod why;
 

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use super::options::assignment;
 use super::output::{self, note, say, say_json};
-use super::{progress, status_line};
+use super::progress::ProgressLine;
+use super::status_line;
 use crate::agent::api::{self, Node};
-use crate::client::{Client, Jobs};
+use crate::client::{self, Client, JobClient};
 use crate::error::Result;
 use crate::job::{Phase, plain};
 
@@ -116,7 +117,9 @@ pub fn drain(args: DrainArgs) -> Result<ExitCode> {
             .sum()
     };
     if args.wait || (!args.cancel && !args.no_wait && status_line::is_interactive()) {
-        node = progress::follow_drain(&mut Jobs::open(note)?)?;
+        let mut line = ProgressLine::default();
+        node = client::wait_for_drain(&mut JobClient::open(note)?, &mut line)?;
+        line.finish_drain();
     }
     if args.json {
         say_json(&node)?;

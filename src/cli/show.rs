@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::job_state::state;
 use super::output::{self, local_time, note, say, say_json, shorten};
 use super::why::Why;
-use crate::client::Jobs;
+use crate::client::JobClient;
 use crate::error::Result;
 use crate::job::{Limit, Record, Size, Span, plain, shell_words};
 use crate::linux::cgroup::Cgroup;
@@ -43,7 +43,7 @@ fn cpu_time(record: &Record) -> Option<Span> {
 }
 
 pub fn list(args: ListArgs) -> Result<ExitCode> {
-    let mut jobs = Jobs::open(note)?;
+    let mut jobs = JobClient::open(note)?;
     let records = jobs.list(args.all)?;
     jobs.check_complete().unwrap_or_else(note);
     if args.json {
@@ -72,7 +72,7 @@ pub fn list(args: ListArgs) -> Result<ExitCode> {
 }
 
 pub fn why(args: JobArgs) -> Result<ExitCode> {
-    let mut jobs = Jobs::open(note)?;
+    let mut jobs = JobClient::open(note)?;
     let id = jobs.resolve(&args.job)?;
     let (record, mut events) = (jobs.show(id)?, Vec::new());
     jobs.events(id, false, |event| {
@@ -85,7 +85,7 @@ pub fn why(args: JobArgs) -> Result<ExitCode> {
 }
 
 pub fn show(args: JobArgs) -> Result<ExitCode> {
-    let mut jobs = Jobs::open(note)?;
+    let mut jobs = JobClient::open(note)?;
     let id = jobs.resolve(&args.job)?;
     let record = jobs.show(id)?;
     if args.json {

@@ -7,14 +7,10 @@ use ratatui::crossterm::terminal::window_size;
 use unicode_width::UnicodeWidthStr;
 
 use super::output::fit;
-use crate::job::{Moment, Span, plain};
-use crate::linux::clock;
-
-/// A wait that ends sooner than this shows no line.
-const SHOW_AFTER: Span = Span::from_millis(500);
+use crate::job::plain;
 
 /// From the background, a line would be drawn over the shell's prompt.
-fn is_in_foreground() -> bool {
+pub fn is_in_foreground() -> bool {
     stderr().is_terminal() && tcgetpgrp(stderr()).ok().is_none_or(|group| group == getpgrp())
 }
 
@@ -25,32 +21,16 @@ pub fn is_interactive() -> bool {
 
 /// It is drawn with carriage returns and blanks alone. Every terminal knows those, and Ctrl-C then
 /// leaves no mode set.
+#[derive(Default)]
 pub struct StatusLine {
-    began: Moment,
     shown: String,
 }
 
 impl StatusLine {
-    pub fn new() -> Self {
-        Self { began: clock::now(), shown: String::new() }
-    }
-
-    /// How long the command has been waiting.
-    pub fn age(&self) -> Span {
-        clock::now() - self.began
-    }
-
-    /// Whether [`Self::show`] would draw anything now.
-    pub fn is_due(&self) -> bool {
-        self.age() >= SHOW_AFTER && is_in_foreground()
-    }
-
     pub fn show(&mut self, text: &str) {
-        if self.is_due() {
-            let columns = window_size().map(|size| size.columns).ok().filter(|count| *count > 0);
-            // A line that fills the last column may wrap.
-            self.replace(fit(&plain(text).to_string(), usize::from(columns.unwrap_or(80)) - 1));
-        }
+        let columns = window_size().map(|size| size.columns).ok().filter(|count| *count > 0);
+        // A line that fills the last column may wrap.
+        self.replace(fit(&plain(text).to_string(), usize::from(columns.unwrap_or(80)) - 1));
     }
 
     pub fn clear(&mut self) {

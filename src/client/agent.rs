@@ -1,4 +1,4 @@
-//! A blocking client, so that a command needs no runtime.
+//! Varlink calls to the agent. They block, so that a command needs no runtime.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -116,7 +116,8 @@ impl Client {
         let timeout =
             ["Show", "List", "Node"].contains(&method).then_some(QUERY_TIMEOUT.duration());
         self.0.get_ref().set_read_timeout(timeout).map_err(|_| CallError::Gone)?;
-        // An agent that turns us away says why before it hangs up, so read on after a failure.
+        // An agent that refuses the connection sends its reason and closes it. The write then
+        // fails, but the reason can still be read.
         self.0.get_mut().write_all(&message).or(Ok(()))
     }
 
@@ -145,7 +146,7 @@ impl Client {
                 message.unwrap_or_else(|| format!("the agent answered {error} {parameters}")),
             ));
         }
-        // A later agent may add fields after the first.
+        // A newer agent may add fields after the first.
         let fields: Fields = serde_json::from_str(parameters).map_err(unreadable)?;
         let value = serde_json::from_str(fields.value.get()).map_err(unreadable)?;
         Ok((value, reply.continues))

@@ -12,22 +12,23 @@ use crate::lifecycle::Refusal;
 use crate::linux::{clock, dirs, users};
 use crate::store::spool::{AgentSpools, RunSpools};
 
-/// How long a command that was cut off waits for the agent to come back.
+/// How long a command that lost its connection waits for the agent to come back.
 const AGENT_RESTART: Span = Span::from_secs(60);
 const RECONNECT_EVERY: Span = Span::from_millis(50);
 
-pub struct Jobs {
+pub struct JobClient {
     runs: Vec<RunSpools>,
     agent: Option<Client>,
     /// Tells the user of a problem that does not fail the command.
     warn: fn(String),
 }
 
-fn on(job: impl ToString) -> api::OnJob {
+fn on_job(job: impl ToString) -> api::OnJob {
     api::OnJob { job: job.to_string(), ..api::OnJob::default() }
 }
 
-fn is_settled(record: &Record) -> bool {
+/// Whether there is nothing more to wait for.
+pub(super) fn is_finished_or_stuck(record: &Record) -> bool {
     record.is_finished() || record.stuck
 }
 
@@ -36,7 +37,7 @@ fn may_be_requeued(spooled: &SpooledJob) -> bool {
     matches!(job.id, JobId::Agent(_)) && job.spec.requeue
 }
 
-/// Whether what has ended is only an attempt.
+/// Whether this attempt has ended, and the agent will queue the job again.
 fn will_run_again(spooled: &SpooledJob) -> bool {
     let record = spooled.record();
     may_be_requeued(spooled)
@@ -45,12 +46,16 @@ fn will_run_again(spooled: &SpooledJob) -> bool {
         && !spooled.spool().is_requeue_forbidden()
 }
 
-impl Jobs {
+impl JobClient {
     pub fn open(warn: fn(String)) -> Result<Self> {
         if let Err(error) = replace_dead_keepers() {
             warn(error.to_string());
         }
         Ok(Self { runs: RunSpools::readable(), agent: Client::find()?, warn })
+    }
+
+    pub(super) fn warn(&self, problem: String) {
+        (self.warn)(problem);
     }
 
     /// Fails if [`Self::list`] may lack jobs, as their agent is down.
@@ -65,7 +70,7 @@ impl Jobs {
         Ok(())
     }
 
-    pub fn agent(&mut self) -> Option<&mut Client> {
+    pub(super) fn agent(&mut self) -> Option<&mut Client> {
         self.agent.as_mut()
     }
 
@@ -97,8 +102,8 @@ impl Jobs {
         }
     }
 
-    /// Every job with a spool that the caller may read. One that cannot be read is noted.
-    pub fn all_spooled(&self, finished_too: bool) -> Result<Vec<SpooledJob>> {
+    /// Every job with a spool that the caller may read. A damaged one gives a warning.
+    pub(super) fn all_spooled(&self, finished_too: bool) -> Result<Vec<SpooledJob>> {
         let mut spools = Vec::new();
         for runs in &self.runs {
             let is_own = runs.uid == geteuid().as_raw();
@@ -110,7 +115,7 @@ impl Jobs {
         }
         let open = |(spool, is_own)| {
             SpooledJob::open(spool, is_own)
-                .map_err(|error| (self.warn)(error.to_string()))
+                .map_err(|error| self.warn(error.to_string()))
                 .ok()?
                 .map(SpooledJob::disconnected)
         };
@@ -137,18 +142,16 @@ impl Jobs {
             .filter(|job| matches!(job.id, JobId::Run(_)) || job.owner.uid == geteuid().as_raw())
             .map(|job| (job.submitted_at, job.id))
             .collect();
-        match self.agent.as_mut().map(|agent| agent.call::<Record>("Show", on(text))) {
+        match self.agent.as_mut().map(|agent| agent.call::<Record>("Show", on_job(text))) {
             Some(Ok(record)) => named.push((record.submitted_at, record.id)),
             None | Some(Err(CallError::Fault(Fault::NoSuchJob, _))) => {}
             Some(Err(error)) if named.is_empty() => return Err(error.into()),
-            Some(Err(error)) => {
-                (self.warn)(format!("looking only at jobs of `jobpen run`: {error}"))
-            }
+            Some(Err(error)) => self.warn(format!("looking only at jobs of `jobpen run`: {error}")),
         }
         match (named.into_iter().max(), self.check_complete()) {
             (Some((_, id)), Ok(())) => Ok(id),
             (Some((_, id)), Err(_)) => {
-                (self.warn)(format!(
+                self.warn(format!(
                     "the agent is down, so taking job {id}, though a newer one may wait"
                 ));
                 Ok(id)
@@ -182,7 +185,7 @@ impl Jobs {
     pub fn show(&mut self, id: JobId) -> Result<Record> {
         match self.spooled(id)? {
             Some(spooled) => Ok(spooled.record()),
-            None => Ok(self.agent_for(id)?.call("Show", on(id))?),
+            None => Ok(self.agent_for(id)?.call("Show", on_job(id))?),
         }
     }
 
@@ -200,12 +203,13 @@ impl Jobs {
         }
     }
 
-    pub fn look_for_agent(&mut self) -> Result<()> {
+    pub(super) fn look_for_agent(&mut self) -> Result<()> {
         self.agent = Client::find()?;
         Ok(())
     }
 
-    pub fn reconnect(&mut self) -> Result<()> {
+    /// Waits for an agent that has gone to come back.
+    pub(super) fn reconnect(&mut self) -> Result<()> {
         let give_up = clock::now() + AGENT_RESTART;
         while clock::now() < give_up {
             std::thread::sleep(RECONNECT_EVERY.duration());
@@ -218,9 +222,9 @@ impl Jobs {
     }
 
     /// Returns when the job has finished, or is stuck.
-    pub fn wait(&mut self, id: JobId) -> Result<Record> {
+    pub(super) fn wait(&mut self, id: JobId) -> Result<Record> {
         if let Some(mut spooled) = self.spooled(id)? {
-            while !is_settled(&spooled.record()) {
+            while !is_finished_or_stuck(&spooled.record()) {
                 spooled.await_change()?;
             }
             if !will_run_again(&spooled) {
@@ -228,7 +232,7 @@ impl Jobs {
             }
             self.look_for_agent()?;
         }
-        self.across_restarts(id, |agent| agent.call("Wait", on(id)))
+        self.across_restarts(id, |agent| agent.call("Wait", on_job(id)))
     }
 
     /// Gives each of a job's events to `each`; with `follow`, until the job has finished.
@@ -239,16 +243,16 @@ impl Jobs {
         mut each: impl FnMut(&Event) -> Result<()>,
     ) -> Result<()> {
         let mut seen = 0;
-        let mut offer = |events: &[Event]| {
+        let mut emit_new = |events: &[Event]| {
             let before = seen;
             seen = events.last().map_or(before, |event| event.seq.max(before));
             events.iter().filter(|event| event.seq > before).try_for_each(&mut each)
         };
         if let Some(mut spooled) = self.spooled(id)? {
-            offer(spooled.events())?;
+            emit_new(spooled.events())?;
             while follow && !spooled.is_finished() {
                 spooled.await_change()?;
-                offer(spooled.events())?;
+                emit_new(spooled.events())?;
             }
             return Ok(());
         }
@@ -260,26 +264,26 @@ impl Jobs {
             )?;
             loop {
                 let (events, continues) = agent.next::<Vec<Event>>()?;
-                let offered = offer(&events);
-                if !continues || offered.is_err() {
-                    return Ok(offered);
+                let emitted = emit_new(&events);
+                if !continues || emitted.is_err() {
+                    return Ok(emitted);
                 }
             }
         })?
     }
 
     /// Does not wait for a killed job to be gone; [`Self::wait`] does.
-    pub fn act(&mut self, id: JobId, action: JobAction) -> Result<Record> {
+    pub(super) fn act(&mut self, id: JobId, action: JobAction) -> Result<Record> {
         let Some(mut spooled) = self.spooled(id)? else {
             let (method, parameters) = match action {
                 JobAction::Suspend { reclaim } => {
-                    ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on(id) })
+                    ("Suspend", api::OnJob { reclaim: Some(reclaim), ..on_job(id) })
                 }
-                JobAction::Continue => ("Continue", on(id)),
-                JobAction::Vacate => ("Vacate", on(id)),
-                JobAction::Kill => ("Kill", api::OnJob { wait: Some(false), ..on(id) }),
+                JobAction::Continue => ("Continue", on_job(id)),
+                JobAction::Vacate => ("Vacate", on_job(id)),
+                JobAction::Kill => ("Kill", api::OnJob { wait: Some(false), ..on_job(id) }),
                 JobAction::Signal(signal) => {
-                    ("Signal", api::OnJob { signal: Some(signal), ..on(id) })
+                    ("Signal", api::OnJob { signal: Some(signal), ..on_job(id) })
                 }
             };
             return Ok(self.agent_for(id)?.call(method, parameters)?);

@@ -1,7 +1,18 @@
 //! How the commands find jobs and call them: through the agent, or through a job's keeper.
 
 mod agent;
+mod control;
+mod events;
 mod jobs;
+mod snapshot;
+mod submit;
+mod submit_input;
+mod waiting;
 
-pub use agent::{CallError, Client};
-pub use jobs::Jobs;
+pub use agent::Client;
+pub use control::{Selection, act, wait};
+pub use events::all_events;
+pub use jobs::JobClient;
+pub use snapshot::{JobSnapshot, Snapshot};
+pub use submit::{CheckedFile, TRIAL_CLUSTER, submit_command, submit_file};
+pub use waiting::{Progress, WaitingFor, jobs_left, wait_for_drain};

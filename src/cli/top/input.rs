@@ -2,7 +2,7 @@
 
 use ratatui::crossterm::event::Event;
 
-use crate::cli::snapshot::Snapshot;
+use crate::client::Snapshot;
 use crate::error::{Error, Result};
 use crate::job::{JobAction, JobId, Signal};
 

@@ -19,8 +19,7 @@ use self::model::{KeyCommand, TopModel};
 use self::subcommands::Subcommands;
 use self::terminal::Screen;
 use super::output::{note, say_json};
-use super::snapshot::Snapshot;
-use crate::client::Jobs;
+use crate::client::Snapshot;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobId, Signal, Span};
 use crate::linux::clock;
@@ -54,7 +53,7 @@ fn interval(text: &str) -> Result<Span> {
 
 pub fn run(args: TopArgs) -> Result<ExitCode> {
     if args.json {
-        return print_snapshot(args.keep).map(|()| ExitCode::SUCCESS);
+        return say_json(&Snapshot::take(args.keep, note)?).map(|()| ExitCode::SUCCESS);
     }
     let instead = "use `jobpen list` or `jobpen top --json`";
     if !stdin().is_terminal() || !stdout().is_terminal() {
@@ -67,16 +66,6 @@ pub fn run(args: TopArgs) -> Result<ExitCode> {
         signals::raise_with_default_action(signal).context(|| format!("cannot end by {signal}"))?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn print_snapshot(keep: Option<JobId>) -> Result<()> {
-    let mut jobs = Jobs::open(note)?;
-    let mut snapshot = Snapshot::take(&mut jobs)?;
-    if let Some(id) = keep.filter(|id| snapshot.count(|job| job.id == *id) == 0) {
-        // The screen says so if the job cannot be found.
-        snapshot.jobs.extend(jobs.show(id).ok().map(Into::into));
-    }
-    say_json(&snapshot)
 }
 
 /// Runs the screen, and gives the signal that ended it, if one did.

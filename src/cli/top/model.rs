@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::input::CommandResult;
-use crate::cli::snapshot::{JobSnapshot, Snapshot};
+use crate::client::{JobSnapshot, Snapshot};
 use crate::job::{JobAction, JobId, Phase, Record, Span};
 
 /// Over less time than this, the kernel's clock ticks make CPU use jump about.

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 use super::action_queue::ActionQueue;
 use super::input::{CommandResult, TopInput};
-use crate::cli::snapshot::Snapshot;
+use crate::client::Snapshot;
 use crate::error::{Context, Error};
 use crate::job::{JobAction, JobId, Moment, Span};
 use crate::linux::clock;

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::model::{FooterMessage, SortOrder, TopModel};
 use crate::cli::job_state::{countdown, state, time_left};
 use crate::cli::output::{Colour, fit};
-use crate::cli::snapshot::{JobSnapshot, Snapshot};
+use crate::client::{JobSnapshot, Snapshot};
 use crate::job::{Phase, Record, Span, plain, shell_words};
 use crate::linux::cgroup::Pressure;
 

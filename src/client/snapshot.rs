@@ -5,11 +5,10 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::output::note;
+use super::jobs::JobClient;
 use crate::agent::api::Node;
-use crate::client::{CallError, Jobs};
-use crate::error::{Error, ErrorKind, Result};
-use crate::job::Record;
+use crate::error::{ErrorKind, Result};
+use crate::job::{JobId, Record};
 use crate::linux::cgroup::{Cgroup, Pressure};
 use crate::linux::clock;
 
@@ -39,23 +38,25 @@ impl From<Record> for JobSnapshot {
     }
 }
 
-pub fn is_agent_gone(error: &Error) -> bool {
-    error.kind() == ErrorKind::Disconnected
-}
-
 impl Snapshot {
-    pub fn take(jobs: &mut Jobs) -> Result<Self> {
-        match Self::take_once(jobs) {
+    /// Includes the job `keep` even if it has finished, unless it cannot be found.
+    pub fn take(keep: Option<JobId>, warn: fn(String)) -> Result<Self> {
+        let mut jobs = JobClient::open(warn)?;
+        let mut snapshot = match Self::take_once(&mut jobs) {
             // Ask again: a new agent answers, or else the keepers do.
-            Err(error) if is_agent_gone(&error) => {
-                *jobs = Jobs::open(note)?;
-                Self::take_once(jobs)
+            Err(error) if error.kind() == ErrorKind::Disconnected => {
+                jobs = JobClient::open(warn)?;
+                Self::take_once(&mut jobs)?
             }
-            taken => taken,
+            taken => taken?,
+        };
+        if let Some(id) = keep.filter(|id| snapshot.count(|job| job.id == *id) == 0) {
+            snapshot.jobs.extend(jobs.show(id).ok().map(JobSnapshot::from));
         }
+        Ok(snapshot)
     }
 
-    fn take_once(jobs: &mut Jobs) -> Result<Self> {
+    fn take_once(jobs: &mut JobClient) -> Result<Self> {
         Ok(Self {
             node: jobs.agent().map(|agent| agent.call("Node", ())).transpose()?,
             jobs: jobs.list(false)?.into_iter().map(JobSnapshot::from).collect(),

@@ -1,0 +1,125 @@
+//! Acts on several jobs, or waits for them. A failure with one job does not stop the others.
+
+use nix::unistd::{Uid, geteuid};
+
+use super::jobs::JobClient;
+use super::waiting::{JobWaiter, Progress};
+use crate::error::{Context, Result, fail};
+use crate::job::{JobAction, JobId, Phase, Record};
+use crate::run::{JOBPEN_FAILED, exit_status};
+
+/// The jobs that a command is for.
+pub enum Selection<'a> {
+    /// Ids or names.
+    Named(&'a [String]),
+    /// The caller's unfinished jobs; for root, everyone's.
+    All,
+}
+
+impl Selection<'_> {
+    /// An unknown name is an error in the list, and so is an agent whose jobs are out of reach.
+    fn resolve(
+        self,
+        jobs: &mut JobClient,
+        action: Option<JobAction>,
+    ) -> Result<Vec<Result<JobId>>> {
+        Ok(match self {
+            Self::Named(names) => names.iter().map(|name| jobs.resolve(name)).collect(),
+            Self::All => {
+                let ids = select_all(jobs.list(false)?, geteuid(), action);
+                ids.into_iter().map(Ok).chain(jobs.check_complete().err().map(Err)).collect()
+            }
+        })
+    }
+}
+
+/// What `--all` means. It leaves out the jobs that are in no phase for `action`.
+fn select_all(mut records: Vec<Record>, caller: Uid, action: Option<JobAction>) -> Vec<JobId> {
+    records.retain(|record| caller.is_root() || record.uid == caller.as_raw());
+    records.retain(|record| match action {
+        Some(JobAction::Suspend { .. }) => {
+            (Phase::Starting..Phase::Vacating).contains(&record.phase)
+        }
+        Some(JobAction::Signal(_) | JobAction::Continue) => record.phase != Phase::Pending,
+        Some(JobAction::Vacate | JobAction::Kill) | None => true,
+    });
+    // Pending jobs go first, or stopping a running job would let one of them start.
+    records.sort_by_key(|record| record.phase != Phase::Pending);
+    records.iter().map(|record| record.id).collect()
+}
+
+/// Gives `each` the result for each job. A kill succeeds only when its job is gone.
+pub fn act(
+    jobs: &mut JobClient,
+    selection: Selection,
+    action: JobAction,
+    progress: &mut dyn Progress,
+    mut each: impl FnMut(Result<Record>) -> Result<()>,
+) -> Result<()> {
+    let what = |id: JobId| move || format!("cannot {} job {id}", action.verb());
+    // Act on every job before waiting for any, so that a stuck one delays no other.
+    let replies: Vec<Result<Record>> = (selection.resolve(jobs, Some(action))?.into_iter())
+        .map(|id| id.and_then(|id| jobs.act(id, action).context(what(id))))
+        .collect();
+    if action != JobAction::Kill {
+        return replies.into_iter().try_for_each(each);
+    }
+    let mut waiter = JobWaiter::new(replies.iter().flatten().map(|record| record.id), progress);
+    let mut wait_until_gone = |id| match waiter.wait(jobs, id)? {
+        Record { stuck: true, reason, .. } => {
+            fail!("job {id} is stuck: {reason}; see `jobpen why {id}`")
+        }
+        record => Ok(record),
+    };
+    replies.into_iter().try_for_each(|reply| each(reply.and_then(|job| wait_until_gone(job.id))))
+}
+
+/// Gives `each` the end of each job, and returns the status of the first that failed, or 0.
+pub fn wait(
+    jobs: &mut JobClient,
+    selection: Selection,
+    progress: &mut dyn Progress,
+    mut each: impl FnMut(Result<Record>) -> Result<()>,
+) -> Result<u8> {
+    let ids = selection.resolve(jobs, None)?;
+    let mut waiter = JobWaiter::new(ids.iter().flatten().copied(), progress);
+    let mut status = 0;
+    for id in ids {
+        let end = id.and_then(|id| waiter.wait(jobs, id));
+        if status == 0 {
+            status = end.as_ref().map_or(JOBPEN_FAILED, exit_status);
+        }
+        each(end)?;
+    }
+    Ok(status)
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::job::{JobSpec, Owner};
+
+    fn selected(caller: u32, action: Option<JobAction>) -> Vec<u64> {
+        let jobs =
+            [(7, Phase::Running), (7, Phase::Vacating), (8, Phase::Running), (7, Phase::Pending)];
+        let records = jobs.into_iter().zip(1..).map(|((uid, phase), number)| {
+            let (id, owner) = (JobId::Agent(number), Owner { name: "user".into(), uid });
+            Record { phase, ..Record::pending(id, &JobSpec::default(), &owner, Timestamp::MIN) }
+        });
+        select_all(records.collect(), caller.into(), action).iter().map(|id| id.number()).collect()
+    }
+
+    #[test]
+    fn all_means_the_callers_jobs_or_for_root_everyones_with_pending_ones_first() {
+        assert_eq!(selected(7, None), [4, 1, 2]);
+        assert_eq!(selected(0, Some(JobAction::Kill)), [4, 1, 2, 3]);
+    }
+
+    #[test]
+    fn all_leaves_out_the_jobs_that_would_refuse_the_action() {
+        assert_eq!(selected(7, Some(JobAction::Suspend { reclaim: false })), [1]);
+        assert_eq!(selected(7, Some(JobAction::Continue)), [1, 2]);
+    }
+}
