@@ -25,7 +25,7 @@ impl AgentHandle {
         &self.history
     }
 
-    /// RunSpools `call` on the loop. Nothing else changes the agent meanwhile.
+    /// Runs `call` on the loop. Nothing else changes the agent meanwhile.
     pub async fn with<T: 'static>(&self, call: impl FnOnce(&mut Agent) -> T + 'static) -> T {
         let (sender, result) = oneshot::channel();
         // Neither send fails unless the other side has stopped, and then nobody needs the result.

@@ -182,7 +182,7 @@ fn warn_if_failed(id: AttemptId, result: Result<()>) {
     }
 }
 
-/// RunSpools until the keeper has gone, or `outgoing` is closed and all of it sent.
+/// Runs until the keeper has gone, or `outgoing` is closed and all of it sent.
 async fn relay(
     mut keeper: AsyncConnection,
     mut outgoing: UnboundedReceiver<Vec<u8>>,

@@ -26,7 +26,7 @@ impl<T> Default for Mailbox<T> {
 }
 
 impl<T: 'static> Mailbox<T> {
-    /// RunSpools `work` beside the loop. Its result is lost only if the agent has exited.
+    /// Runs `work` beside the loop. Its result is lost only if the agent has exited.
     pub fn spawn(&self, work: impl Future<Output = T> + 'static) {
         let sender = self.sender();
         spawn_local(async move { drop(sender.send(work.await)) });
@@ -54,7 +54,7 @@ impl<T: 'static> Mailbox<T> {
     }
 }
 
-/// RunSpools `work` on another thread, as it may wait on the network or read much of `/proc`.
+/// Runs `work` on another thread, as it may wait on the network or read much of `/proc`.
 pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     spawn_blocking(work).await.context(|| "a thread failed")
 }

@@ -27,4 +27,4 @@ mod systemd;
 #[cfg(test)]
 mod tests;
 
-pub use startup::{Options, run};
+pub use startup::{AgentOptions, run};

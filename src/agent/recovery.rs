@@ -56,7 +56,7 @@ fn from_spool(job: &JobAttempt) -> Unfinished {
     Unfinished { job: queued, events: Vec::new(), environment: None }
 }
 
-/// Gives `None` if no process was born, and then removes the spool. The inner error says why the
+/// Gives `None` if the job never had a process, and then removes the spool. The inner error says why the
 /// spool cannot be read.
 async fn read_spool(keepers: &Keepers, id: AttemptId) -> Result<Option<Result<Replay>>> {
     for _ in 0..=HEADER_LOOKS {

@@ -96,8 +96,8 @@ impl Runner {
             tokio::select! {
                 biased;
                 (id, input) = self.keepers.next() => self.step(id, input),
-                progress = self.jobs.next() => {
-                    if let Some(id) = self.jobs.advance(progress, &self.settings) {
+                event = self.jobs.next() => {
+                    if let Some(id) = self.jobs.advance(event, &self.settings) {
                         self.keepers.release(id);
                     }
                 }

@@ -10,7 +10,7 @@ pub enum Mode {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Step {
+pub enum ShutdownStep {
     Reload,
     VacateAll(Signal),
     KillAll(String),
@@ -41,26 +41,30 @@ impl Mode {
         signal: Option<Signal>,
         timeouts: Timeouts,
         now: Moment,
-    ) -> Option<Step> {
+    ) -> Option<ShutdownStep> {
         let step = match (*self, signal) {
-            (_, Some(Signal::USR2)) => Step::Leave,
-            (Self::Serving, Some(Signal::HUP)) => Step::Reload,
-            (Self::Serving, Some(signal @ (Signal::TERM | Signal::INT))) => Step::VacateAll(signal),
+            (_, Some(Signal::USR2)) => ShutdownStep::Leave,
+            (Self::Serving, Some(Signal::HUP)) => ShutdownStep::Reload,
+            (Self::Serving, Some(signal @ (Signal::TERM | Signal::INT))) => {
+                ShutdownStep::VacateAll(signal)
+            }
             (
                 Self::Serving | Self::Vacating { .. },
                 Some(signal @ (Signal::QUIT | Signal::INT)),
-            ) => Step::KillAll(format!("the agent got {signal}, and is shutting down at once")),
-            (Self::Vacating { until }, _) if now >= until => Step::KillAll(format!(
+            ) => ShutdownStep::KillAll(format!(
+                "the agent got {signal}, and is shutting down at once"
+            )),
+            (Self::Vacating { until }, _) if now >= until => ShutdownStep::KillAll(format!(
                 "SHUTDOWN_GRACEFUL_TIMEOUT ({}) ran out while the agent shut down",
                 timeouts.graceful
             )),
-            (Self::Killing { until }, _) if now >= until => Step::GiveUp,
+            (Self::Killing { until }, _) if now >= until => ShutdownStep::GiveUp,
             _ => return None,
         };
         match step {
-            Step::VacateAll(_) => *self = Self::Vacating { until: now + timeouts.graceful },
-            Step::KillAll(_) => *self = Self::Killing { until: now + timeouts.fast },
-            Step::Reload | Step::Leave | Step::GiveUp => {}
+            ShutdownStep::VacateAll(_) => *self = Self::Vacating { until: now + timeouts.graceful },
+            ShutdownStep::KillAll(_) => *self = Self::Killing { until: now + timeouts.fast },
+            ShutdownStep::Reload | ShutdownStep::Leave | ShutdownStep::GiveUp => {}
         }
         Some(step)
     }

@@ -12,7 +12,7 @@ use super::handle::AgentHandle;
 use super::mailbox::{on_thread, sleep_until};
 use super::main_loop::Agent;
 use super::scopes::{Scopes, reserve_memory};
-use super::shutdown::{Mode, Step, Timeouts};
+use super::shutdown::{Mode, ShutdownStep, Timeouts};
 use super::systemd::notify;
 use crate::error::{Context, Result};
 use crate::htcondor::config::Config;
@@ -36,9 +36,9 @@ const CAUGHT: [Signal; 7] = [
 const EXTENSION: Span = Span::from_secs(30);
 const EXTEND_EVERY: Span = Span::from_secs(1);
 
-pub struct Signals(Vec<(Signal, tokio::signal::unix::Signal)>);
+pub struct AgentSignals(Vec<(Signal, tokio::signal::unix::Signal)>);
 
-impl Signals {
+impl AgentSignals {
     pub fn set() -> SigSet {
         signals::set_of(CAUGHT)
     }
@@ -79,7 +79,7 @@ pub fn load_policy(named: Option<&Path>) -> Result<(Policy, Vec<String>)> {
 
 /// Returns when the agent is to exit.
 pub async fn obey(
-    mut signals: Signals,
+    mut signals: AgentSignals,
     agent: &AgentHandle,
     config: Option<PathBuf>,
     scopes: Option<Rc<Scopes>>,
@@ -94,7 +94,10 @@ pub async fn obey(
         let signal = tokio::select! {
             biased;
             Some(_) = async { Some(idle.as_mut()?.await) } => {
-                return tracing::info!("every job has stopped");
+                return match agent.with(|agent| agent.jobs().count_set_aside()).await {
+                    0 => tracing::info!("every job has stopped"),
+                    count => tracing::warn!("jobs of a newer release may run on ({count}); all others have stopped"),
+                };
             }
             signal = signals.next() => Some(signal),
             () = sleep_until(extend_at) => None,
@@ -112,11 +115,11 @@ pub async fn obey(
         let timeouts = timeouts.await;
         let order = match mode.step(signal, timeouts, clock::now()) {
             None => continue,
-            Some(Step::Reload) => {
+            Some(ShutdownStep::Reload) => {
                 reload(agent, config.clone(), scopes.as_deref()).await;
                 continue;
             }
-            Some(Step::VacateAll(signal)) => {
+            Some(ShutdownStep::VacateAll(signal)) => {
                 tracing::info!("got {signal}: vacating every job, for up to {}", timeouts.graceful);
                 let bus = scopes.as_ref().map(|scopes| scopes.bus());
                 agent.with(move |agent| warn_of_cut_graces(agent, bus, timeouts.graceful)).await;
@@ -125,17 +128,17 @@ pub async fn obey(
                     reason: "the agent is shutting down".into(),
                 }
             }
-            Some(Step::KillAll(reason)) => {
+            Some(ShutdownStep::KillAll(reason)) => {
                 tracing::warn!("killing every job: {reason}");
                 Order::Kill { cause: Cause::Shutdown, reason }
             }
-            Some(Step::Leave) => {
+            Some(ShutdownStep::Leave) => {
                 agent.with(|agent| agent.scheduler_mut().close()).await;
                 return tracing::info!(
                     "got SIGUSR2: exiting, and leaving the jobs to their keepers"
                 );
             }
-            Some(Step::GiveUp) => {
+            Some(ShutdownStep::GiveUp) => {
                 return tracing::error!(
                     "SHUTDOWN_FAST_TIMEOUT ran out; the jobs that will not die stay with their keepers"
                 );

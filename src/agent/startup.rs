@@ -22,7 +22,7 @@ use super::runner::Runner;
 use super::scopes::{Scopes, reserve_memory};
 use super::sensing::now;
 use super::server::Server;
-use super::signals::{self, Signals, load_policy};
+use super::signals::{self, AgentSignals, load_policy};
 use super::systemd::{activated_socket, feed_watchdog, notify};
 use super::{logging, recovery};
 use crate::error::{Context, Result, fail};
@@ -37,7 +37,7 @@ use crate::queue::Scheduler;
 use crate::store::history::{Database, History};
 use crate::store::spool::AgentSpools;
 
-pub struct Options {
+pub struct AgentOptions {
     pub config: Option<PathBuf>,
     pub placement: PlacementMode,
     pub cgroup_parent: Option<PathBuf>,
@@ -77,9 +77,9 @@ fn prepare(placement: &Placement) -> Result<(BTreeSet<Controller>, Option<Leaf>)
     Ok((parent.cgroup().enabled_for_children()?, leaf))
 }
 
-pub fn run(options: Options) -> Result<()> {
+pub fn run(options: AgentOptions) -> Result<()> {
     // Until its loop hears them, a signal must not end the agent.
-    Signals::set().thread_block().context(|| "cannot block signals")?;
+    AgentSignals::set().thread_block().context(|| "cannot block signals")?;
     // Other users must be able to enter a runtime directory that we make. Jobs bring their own.
     umask(Mode::from_bits_truncate(0o022));
     let activated = activated_socket()?;
@@ -135,7 +135,7 @@ async fn serve(setup: Setup) -> Result<JobsRemain> {
     let raised = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     raised.and(nix::sys::prctl::set_child_subreaper(true)).context(|| "cannot set up the agent")?;
-    let signals = Signals::catch()?;
+    let signals = AgentSignals::catch()?;
     SigSet::empty().thread_set_mask().context(|| "cannot unblock signals")?;
     let spools = AgentSpools::make(&setup.runtime)?;
     let history = History::serve(Database::open(&setup.state)?)?;

@@ -27,7 +27,7 @@ use crate::store::UnknownFields;
 use crate::store::history::{Claim, Database, History, Unfinished, Write};
 use crate::store::spool::AgentSpools;
 
-/// RunSpools a test on a runtime like the agent's, with an empty directory.
+/// Runs a test on a runtime like the agent's, with an empty directory.
 pub fn on_loop<F: Future<Output = ()>>(test: impl FnOnce(PathBuf) -> F) {
     let dir = tempfile::tempdir().unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::options::PlacementOptions;
-use crate::agent::{self, Options};
+use crate::agent::{self, AgentOptions};
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct AgentArgs {
 }
 
 pub fn run(AgentArgs { config, placement }: AgentArgs) -> Result<ExitCode> {
-    agent::run(Options {
+    agent::run(AgentOptions {
         config,
         cgroup_parent: placement.parent(),
         placement: placement.placement,

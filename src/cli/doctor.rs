@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::options::PlacementOptions;
 use super::output::{self, Colour, say, say_json};
 use crate::agent::api;
-use crate::client::Client;
+use crate::client::AgentClient;
 use crate::error::{Error, Result};
 use crate::job::plain;
 use crate::linux::cgroup::{Controller, Mount};
@@ -117,7 +117,7 @@ fn crash_check() -> Check {
 }
 
 fn agent_check() -> Check {
-    let node = Client::find().and_then(|client| {
+    let node = AgentClient::find().and_then(|client| {
         Ok(client.map(|mut client| client.call::<api::Node>("Node", ())).transpose()?)
     });
     match node {

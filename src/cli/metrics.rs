@@ -205,7 +205,7 @@ impl Metrics {
             .map(|phase| sample("phase", phase, count(&|job| job.phase == phase)));
         self.add("jobs", "Jobs in each phase.", phases);
         let suspended = count(&|job| !job.suspended_by.is_empty());
-        self.add("jobs_suspended", "Jobs that someone holds.", unlabelled(Some(suspended)));
+        self.add("jobs_suspended", "Jobs that are suspended.", unlabelled(Some(suspended)));
         let stuck = count(&|job| job.stuck);
         self.add("jobs_stuck", "Jobs that have outlasted a kill.", unlabelled(Some(stuck)));
     }

@@ -7,7 +7,7 @@ use super::output::{self, note, say, say_json};
 use super::progress::ProgressLine;
 use super::status_line;
 use crate::agent::api::{self, Node};
-use crate::client::{self, Client, JobClient};
+use crate::client::{self, AgentClient, JobClient};
 use crate::error::Result;
 use crate::job::{Phase, plain};
 
@@ -51,7 +51,7 @@ pub struct DrainArgs {
 }
 
 pub fn run(args: NodeArgs) -> Result<ExitCode> {
-    let mut agent = Client::require()?;
+    let mut agent = AgentClient::require()?;
     let change = args.change.map(|change| match change {
         AttributeChange::Set { assignments } => {
             api::SetAttributes { set: Some(assignments.into_iter().collect()), unset: None }
@@ -108,7 +108,7 @@ fn describe(node: &Node) -> String {
 
 pub fn drain(args: DrainArgs) -> Result<ExitCode> {
     let mut node: Node =
-        Client::require()?.call("Drain", api::Drain { cancel: Some(args.cancel) })?;
+        AgentClient::require()?.call("Drain", api::Drain { cancel: Some(args.cancel) })?;
     let running = |node: &Node| -> u64 {
         node.jobs
             .iter()

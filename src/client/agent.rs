@@ -40,7 +40,7 @@ fn unreadable(error: serde_json::Error) -> CallError {
 }
 
 #[derive(Deserialize)]
-struct Reply<'a> {
+struct VarlinkReply<'a> {
     error: Option<String>,
     #[serde(borrow)]
     parameters: Option<&'a RawValue>,
@@ -48,9 +48,9 @@ struct Reply<'a> {
     continues: bool,
 }
 
-pub struct Client(BufReader<UnixStream>);
+pub struct AgentClient(BufReader<UnixStream>);
 
-impl Client {
+impl AgentClient {
     /// The caller's own agent, or else the system's. `None` if neither is running.
     pub fn find() -> Result<Option<Self>> {
         dirs::of_agents().find_map(|runtime| Self::at(&runtime).transpose()).transpose()
@@ -134,7 +134,7 @@ impl Client {
             Ok(_) if message.pop() == Some(0) => {}
             _ => return Err(CallError::Gone),
         }
-        let reply: Reply = serde_json::from_slice(&message).map_err(unreadable)?;
+        let reply: VarlinkReply = serde_json::from_slice(&message).map_err(unreadable)?;
         let parameters = reply.parameters.map_or("{}", RawValue::get);
         if let Some(error) = reply.error {
             let parameters: Value = serde_json::from_str(parameters).map_err(unreadable)?;
@@ -147,14 +147,14 @@ impl Client {
             ));
         }
         // A newer agent may add fields after the first.
-        let fields: Fields = serde_json::from_str(parameters).map_err(unreadable)?;
+        let fields: ReplyFields = serde_json::from_str(parameters).map_err(unreadable)?;
         let value = serde_json::from_str(fields.value.get()).map_err(unreadable)?;
         Ok((value, reply.continues))
     }
 }
 
 #[derive(Deserialize)]
-struct Fields<'a> {
+struct ReplyFields<'a> {
     #[serde(borrow, rename = "job", alias = "jobs", alias = "ids", alias = "first_id")]
     #[serde(alias = "events", alias = "node")]
     value: &'a RawValue,

@@ -76,8 +76,7 @@ fn watch(runs: &RunSpools) -> Result<Inotify> {
 fn follow_runs(inotify: &Inotify, runs: &RunSpools, sender: &EventSender) -> Result<()> {
     loop {
         for change in inotify.read_events().context(|| "cannot watch for jobs of `jobpen run`")? {
-            let name = change.name.unwrap_or_default();
-            let id = name.to_str().and_then(|name| name.strip_suffix(".spool")?.parse().ok());
+            let id = change.name.as_deref().and_then(RunSpools::id_of_file);
             if let Some(replay) = id.map(|id| runs.spool(id).replay()).transpose()?.flatten()
                 && sender.send(Ok(replay.events)).is_err()
             {

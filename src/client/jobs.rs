@@ -2,7 +2,7 @@
 
 use nix::unistd::geteuid;
 
-use super::agent::{CallError, Client};
+use super::agent::{AgentClient, CallError};
 use crate::agent::api::{self, Fault};
 use crate::error::{Error, Result, fail};
 use crate::job::{Event, JobAction, JobId, Record, Span, Suspender, plain};
@@ -18,7 +18,7 @@ const RECONNECT_EVERY: Span = Span::from_millis(50);
 
 pub struct JobClient {
     runs: Vec<RunSpools>,
-    agent: Option<Client>,
+    agent: Option<AgentClient>,
     /// Tells the user of a problem that does not fail the command.
     warn: fn(String),
 }
@@ -51,7 +51,7 @@ impl JobClient {
         if let Err(error) = replace_dead_keepers() {
             warn(error.to_string());
         }
-        Ok(Self { runs: RunSpools::readable(), agent: Client::find()?, warn })
+        Ok(Self { runs: RunSpools::readable(), agent: AgentClient::find()?, warn })
     }
 
     pub(super) fn warn(&self, problem: String) {
@@ -70,7 +70,7 @@ impl JobClient {
         Ok(())
     }
 
-    pub(super) fn agent(&mut self) -> Option<&mut Client> {
+    pub(super) fn agent(&mut self) -> Option<&mut AgentClient> {
         self.agent.as_mut()
     }
 
@@ -122,7 +122,7 @@ impl JobClient {
         Ok(spools.into_iter().filter_map(open).collect())
     }
 
-    fn agent_for(&mut self, id: JobId) -> Result<&mut Client> {
+    fn agent_for(&mut self, id: JobId) -> Result<&mut AgentClient> {
         self.check_complete()?;
         match &mut self.agent {
             Some(agent) => Ok(agent),
@@ -193,7 +193,7 @@ impl JobClient {
     fn across_restarts<T>(
         &mut self,
         id: JobId,
-        mut call: impl FnMut(&mut Client) -> Result<T, CallError>,
+        mut call: impl FnMut(&mut AgentClient) -> Result<T, CallError>,
     ) -> Result<T> {
         loop {
             match call(self.agent_for(id)?) {
@@ -204,7 +204,7 @@ impl JobClient {
     }
 
     pub(super) fn look_for_agent(&mut self) -> Result<()> {
-        self.agent = Client::find()?;
+        self.agent = AgentClient::find()?;
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod submit;
 mod submit_input;
 mod waiting;
 
-pub use agent::Client;
+pub use agent::AgentClient;
 pub use control::{Selection, act, wait};
 pub use events::all_events;
 pub use jobs::JobClient;

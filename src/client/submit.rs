@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
 
-use super::agent::{CallError, Client};
+use super::agent::{AgentClient, CallError};
 use super::submit_input::{self, LocalItems};
 use crate::agent::api;
 use crate::error::{Context, Result, fail};
@@ -21,13 +21,13 @@ pub const TRIAL_CLUSTER: u64 = 1;
 pub fn submit_command(mut spec: JobSpec) -> Result<Vec<JobId>> {
     spec.directory = Some(current_directory()?.as_path().into());
     let job = Submission { spec, environment: current_environment() };
-    send(&mut Client::require()?, vec![job], None)
+    send(&mut AgentClient::require()?, vec![job], None)
 }
 
 /// Queues the jobs of a submit file. `$(Cluster)` is the first job's id, so this reserves as many
 /// ids as the trial made jobs, and then makes the jobs again.
 pub fn submit_file(CheckedFile { file, trial }: CheckedFile) -> Result<Vec<JobId>> {
-    let mut agent = Client::require()?;
+    let mut agent = AgentClient::require()?;
     if trial.is_empty() {
         return send(&mut agent, Vec::new(), None);
     }
@@ -77,7 +77,7 @@ fn check_all_paths(jobs: &[SubmitJob]) -> Result<Vec<Diagnostic>, Diagnostic> {
 }
 
 fn send(
-    agent: &mut Client,
+    agent: &mut AgentClient,
     mut jobs: Vec<Submission>,
     first_id: Option<JobId>,
 ) -> Result<Vec<JobId>> {

@@ -97,7 +97,7 @@ fn has_gone(agent: &UnixStream) -> bool {
 
 fn do_work(mut agent: &UnixStream) -> Result<()> {
     let what = || "cannot hear the agent";
-    agent.write_all(&spool::line(&Message::Born { pid: getpid().as_raw() })).context(what)?;
+    agent.write_all(&spool::line(&Message::Forked { pid: getpid().as_raw() })).context(what)?;
     // The agent says no more until we answer, so the buffer takes nothing else.
     let mut line = Vec::new();
     BufReader::with_capacity(4096, agent).read_until(b'\n', &mut line).context(what)?;

@@ -12,4 +12,4 @@ pub mod samples;
 
 pub use assignment::Assignment;
 pub use launch::{CallerState, CgroupPlace, Launch, Resumption, StartMode};
-pub use process::{JobEnd, LET_GO_AFTER, release_streams};
+pub use process::{JobEnd, RELEASE_STREAMS_AFTER, release_streams};

@@ -62,7 +62,7 @@ pub enum Message {
     Header(Box<Header>),
     Entry(Box<Entry>),
     /// From a child of the fork server, which then waits for its work.
-    Born {
+    Forked {
         pid: i32,
     },
     Reply {

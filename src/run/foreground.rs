@@ -9,12 +9,12 @@ use nix::sys::signal::{SIGCONT, kill};
 use nix::unistd::Pid;
 
 use super::shared::{Shared, warn_if_failed};
-use super::signals::{SignalMeaning, Signals};
+use super::signals::{CallerSignals, SignalMeaning};
 use crate::error::{Context, Error, Result, fail};
 use crate::job::{
     Cause, Event, EventKind, Moment, OnMainExit, Phase, Record, Signal, Span, Suspender,
 };
-use crate::keeper::client::{BlockingClient, ForkedKeeper, Update};
+use crate::keeper::client::{BlockingClient, ForkedKeeper, KeeperUpdate};
 use crate::keeper::protocol::{Message, Request};
 use crate::keeper::{self, Assignment};
 use crate::lifecycle::Order;
@@ -30,7 +30,7 @@ const MAX_REPLACEMENTS: u32 = 16;
 pub struct Foreground<'a> {
     keeper_pid: Pid,
     keeper: BlockingClient,
-    signals: Signals,
+    signals: CallerSignals,
     watcher: WatcherClient,
     shared: &'a mut Shared,
     replacements: u32,
@@ -45,7 +45,7 @@ pub struct Foreground<'a> {
 impl<'a> Foreground<'a> {
     pub fn new(
         forked: ForkedKeeper,
-        signals: Signals,
+        signals: CallerSignals,
         watcher: WatcherClient,
         shared: &'a mut Shared,
     ) -> Self {
@@ -58,7 +58,7 @@ impl<'a> Foreground<'a> {
             watcher,
             shared,
             replacements: 0,
-            release_streams_at: Some(clock::now() + keeper::LET_GO_AFTER),
+            release_streams_at: Some(clock::now() + keeper::RELEASE_STREAMS_AFTER),
             main_may_be_stopped: false,
             is_pausing: false,
         }
@@ -123,21 +123,21 @@ impl<'a> Foreground<'a> {
             self.handle_signals_before(&entry.state)?;
         }
         match self.keeper.hear(message) {
-            Update::Changed { events, is_new_keeper } => {
+            KeeperUpdate::Changed { events, is_new_keeper } => {
                 self.report_events(&events);
                 if is_new_keeper && self.watcher.is_watching() {
                     self.keeper.offer_to_watch();
                 }
                 Ok(())
             }
-            Update::Drain => {
+            KeeperUpdate::Drain => {
                 self.watcher.begin_drain(self.keeper.follower().state());
                 self.report_crashes()
             }
             // The only request with an answer is the suspension for Ctrl-Z. The state shows its result.
-            Update::Answered((), _) => self.finish_pausing(),
-            Update::Gone(_) => self.replace_keeper(),
-            Update::Nothing => Ok(()),
+            KeeperUpdate::Answered((), _) => self.finish_pausing(),
+            KeeperUpdate::Gone(_) => self.replace_keeper(),
+            KeeperUpdate::Nothing => Ok(()),
         }
     }
 
@@ -216,7 +216,7 @@ impl<'a> Foreground<'a> {
                 self.main_may_be_stopped = is_from_terminal;
                 self.is_pausing = true;
                 // This polls, as only its parent, the keeper, is told when the main process stops.
-                while Signals::has_terminal()
+                while CallerSignals::has_terminal()
                     && clock::now() < by
                     && main.is_some_and(|main| !procs::is_stopped(main))
                 {

@@ -39,14 +39,14 @@ pub enum SignalMeaning {
     ChildEnded,
 }
 
-pub struct Signals {
+pub struct CallerSignals {
     fd: SignalFd,
     vacate_on: Vec<Signal>,
     callers_mask: SigSet,
     caller_ignores_sigchld: bool,
 }
 
-impl Signals {
+impl CallerSignals {
     /// From here on these signals wait to be read. One that the caller ignores stays ignored.
     pub fn catch(vacate_on: Vec<Signal>) -> Result<Self> {
         let caller_ignores_sigchld = signals::is_ignored(Signal::CHLD);
@@ -113,7 +113,7 @@ impl Signals {
     }
 }
 
-impl AsFd for Signals {
+impl AsFd for CallerSignals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }

@@ -10,7 +10,7 @@ use nix::unistd::geteuid;
 use super::files::OutputFiles;
 use super::foreground::Foreground;
 use super::shared::{Shared, warn_if_failed};
-use super::signals::Signals;
+use super::signals::CallerSignals;
 use crate::error::{Context, Result, fail};
 use crate::job::{JobSpec, Ladder, Owner, Record, Signal, Span, StopSignal, current_environment};
 use crate::keeper::client::{ForkedKeeper, ScopeMove, discard_unstarted, replace_dead_keepers};
@@ -49,7 +49,7 @@ pub fn run(options: RunOptions) -> Result<Record> {
         placement.check_limits(&spec.limits, &placement.controllers()?)?;
     }
     let runs = RunSpools::own()?;
-    let signals = Signals::catch(options.vacate_on)?;
+    let signals = CallerSignals::catch(options.vacate_on)?;
     let (bus, leaf) = match &placement {
         Placement::Scope(bus) => (Some(*bus), None),
         Placement::Nested(parent) => {
@@ -91,7 +91,7 @@ pub fn run(options: RunOptions) -> Result<Record> {
 fn start_and_follow(
     launch: Launch,
     bus: Option<Bus>,
-    signals: Signals,
+    signals: CallerSignals,
     runs: &RunSpools,
     shared: &mut Shared,
 ) -> Result<Record> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::socket::UnixAddr;
 
 use super::protocol::VERSION;
-use super::socket::{Access, Connection, Listener};
+use super::socket::{Access, Listener, WatcherConnection};
 use crate::error::Result;
 use crate::linux::dirs;
 use crate::store::spool::RunSpools;
@@ -37,8 +37,8 @@ impl SharedAddress {
     }
 
     /// Any user can bind an abstract name, so only our own user is trusted.
-    pub fn connect(&self) -> Option<Connection> {
-        Connection::open(&self.0).ok().filter(Connection::is_to_own_user)
+    pub fn connect(&self) -> Option<WatcherConnection> {
+        WatcherConnection::open(&self.0).ok().filter(WatcherConnection::is_to_own_user)
     }
 }
 
@@ -60,8 +60,8 @@ impl NodeAddress {
     }
 
     /// Only root is trusted to say how a job's processes ended.
-    pub fn connect(&self) -> Option<Connection> {
-        let open = |path: &Path| Ok(Connection::open(&UnixAddr::new(path)?)?);
+    pub fn connect(&self) -> Option<WatcherConnection> {
+        let open = |path: &Path| Ok(WatcherConnection::open(&UnixAddr::new(path)?)?);
         let connection = dirs::with_socket_path(&self.0, open).ok()?;
         connection.peer_uid()?.is_root().then_some(connection)
     }

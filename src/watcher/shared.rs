@@ -11,7 +11,7 @@ use nix::unistd::{chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setsid};
 
 use super::protocol::Reply;
 use super::server::WatcherServer;
-use super::socket::{Connection, Listener};
+use super::socket::{Listener, WatcherConnection};
 use super::transport::{ClientId, Transport};
 use crate::linux::sys::descriptors;
 
@@ -21,8 +21,8 @@ use crate::linux::sys::descriptors;
 pub fn serve(
     server: &mut WatcherServer<ClientId>,
     listener: &Listener,
-    opener: Connection,
-    second: Connection,
+    opener: WatcherConnection,
+    second: WatcherConnection,
 ) -> u8 {
     let kept = [listener.as_fd(), opener.as_fd(), second.as_fd()].into_iter().chain(server.fds());
     descriptors::close_others_in_child(&kept.collect::<Vec<_>>());

@@ -50,12 +50,12 @@ impl Listener {
         self.access == Access::AllUsers
     }
 
-    pub fn accept(&self) -> Option<Connection> {
+    pub fn accept(&self) -> Option<WatcherConnection> {
         let accepted = self.socket.accept();
         if accepted.as_ref().is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
             std::thread::sleep(PAUSE_AFTER_FAILED_ACCEPT.duration());
         }
-        let connection = Connection(accepted.ok()?.0.into());
+        let connection = WatcherConnection(accepted.ok()?.0.into());
         (self.is_public() || connection.is_to_own_user()).then_some(connection)
     }
 }
@@ -73,9 +73,9 @@ pub enum Incoming<T> {
     Closed,
 }
 
-pub struct Connection(OwnedFd);
+pub struct WatcherConnection(OwnedFd);
 
-impl Connection {
+impl WatcherConnection {
     pub fn open(address: &UnixAddr) -> nix::Result<Self> {
         let socket = new_socket()?;
         socket::connect(socket.as_raw_fd(), address).map(|()| Self(socket))
@@ -143,7 +143,7 @@ impl Connection {
     }
 }
 
-impl AsFd for Connection {
+impl AsFd for WatcherConnection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -10,7 +10,7 @@ use nix::unistd::{Pid, Uid};
 
 use super::protocol::{Reply, Request};
 use super::server::{PollSet, WatcherServer};
-use super::socket::{Connection, Incoming, Listener};
+use super::socket::{Incoming, Listener, WatcherConnection};
 use crate::linux::{clock, procs};
 
 /// For the server's own sockets, and for reading `/proc`.
@@ -31,14 +31,14 @@ impl ClientId {
 }
 
 struct ConnectedClient {
-    connection: Connection,
+    connection: WatcherConnection,
     uid: Option<Uid>,
     /// A client that does not read gets one update. Later ones are merged in the server.
     wants_update: bool,
 }
 
 impl ConnectedClient {
-    fn new(connection: Connection) -> Self {
+    fn new(connection: WatcherConnection) -> Self {
         Self { uid: connection.peer_uid(), connection, wants_update: true }
     }
 
@@ -87,12 +87,12 @@ impl<'a> Transport<'a> {
     }
 
     /// For the `run` that opened the server, whose job is tracked already.
-    pub fn add_opener(&mut self, connection: Connection) {
+    pub fn add_opener(&mut self, connection: WatcherConnection) {
         self.clients.insert(ClientId::OPENER, ConnectedClient::new(connection));
     }
 
     /// If there are too many, the connection is closed, and that `run` opens a server of its own.
-    pub fn add_client(&mut self, connection: Connection) {
+    pub fn add_client(&mut self, connection: WatcherConnection) {
         let client = ConnectedClient::new(connection);
         let is_within_share = || {
             let of_user = self.clients.values().filter(|other| other.uid == client.uid).count();
@@ -107,7 +107,7 @@ impl<'a> Transport<'a> {
     }
 
     /// Serves until it is stopped, or no client is left. Returns the connection of the last to leave.
-    pub fn serve(&mut self) -> nix::Result<Option<Connection>> {
+    pub fn serve(&mut self) -> nix::Result<Option<WatcherConnection>> {
         while !self.clients.is_empty() {
             self.send_updates();
             let readable = self.wait()?;

@@ -116,7 +116,7 @@ fn a_job_with_a_spool_of_a_newer_format_is_left_for_that_release() {
     assert!(!node.start().contains("damaged"));
     node.jobpen("show 1").exits(1).says("from a newer jobpen");
     node.jobpen("kill 1").exits(1).says("from a newer jobpen");
-    node.stop(libc::SIGTERM);
+    assert_in(&node.stop(libc::SIGTERM), "jobs of a newer release may run on (1)");
 
     assert!(node.spool(&id).exists());
     fs::write(node.spool(&id), spool).unwrap();

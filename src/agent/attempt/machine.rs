@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::messages::{Effect, End, Input, Reply};
+use super::messages::{Effect, End, Input, ReplySender};
 use crate::agent::mailbox::RETRY;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Cause, Event, EventKind, Stop};
-use crate::keeper::client::{Follower, KeeperStatus, Update};
+use crate::keeper::client::{Follower, KeeperStatus, KeeperUpdate};
 use crate::lifecycle::Rules;
 use crate::store::spool::Replay;
 
@@ -30,7 +30,7 @@ enum Start {
 
 /// What the attempt waits for.
 #[derive(Debug)]
-enum Stage {
+enum AttemptStage {
     StoringClaim,
     /// A cancellation takes effect when the fork is over, so that no scope is left half made.
     ForkingToStart {
@@ -49,9 +49,9 @@ enum Stage {
 }
 
 pub struct Attempt {
-    stage: Stage,
+    stage: AttemptStage,
     start: Start,
-    follower: Follower<Reply>,
+    follower: Follower<ReplySender>,
     /// Whether the job's processes become this agent's children when their keeper dies.
     is_descendant: bool,
     failures: u32,
@@ -76,7 +76,7 @@ impl Attempt {
     fn new(start: Start, last_event: u64) -> Self {
         let (follower, is_descendant) = (Follower::new(last_event), !matches!(start, Start::Done));
         Self {
-            stage: Stage::Waiting { declined: None },
+            stage: AttemptStage::Waiting { declined: None },
             start,
             follower,
             is_descendant,
@@ -84,12 +84,12 @@ impl Attempt {
         }
     }
 
-    pub fn follower(&self) -> &Follower<Reply> {
+    pub fn follower(&self) -> &Follower<ReplySender> {
         &self.follower
     }
 
     /// For making calls, and taking those that are due.
-    pub fn follower_mut(&mut self) -> &mut Follower<Reply> {
+    pub fn follower_mut(&mut self) -> &mut Follower<ReplySender> {
         &mut self.follower
     }
 
@@ -97,7 +97,7 @@ impl Attempt {
     pub fn cancel(&mut self, stop: Stop) -> Option<Vec<Effect>> {
         match (&self.start, &mut self.stage) {
             (Start::Launched(_) | Start::Done, _) => None,
-            (_, Stage::ForkingToStart { cancelled }) => {
+            (_, AttemptStage::ForkingToStart { cancelled }) => {
                 // A shutdown only postpones the job, and must not undo a `kill`.
                 if cancelled.is_none() || stop.cause != Cause::Shutdown {
                     *cancelled = Some(stop);
@@ -110,43 +110,43 @@ impl Attempt {
 
     pub fn step(&mut self, input: Input) -> Vec<Effect> {
         match (&mut self.stage, input) {
-            (Stage::Ended, _) => Vec::new(),
+            (AttemptStage::Ended, _) => Vec::new(),
             (_, Input::CannotStart(error)) => self.end(End::CannotStart(error)),
 
-            (Stage::StoringClaim, Input::ClaimStored(Ok(()))) => {
+            (AttemptStage::StoringClaim, Input::ClaimStored(Ok(()))) => {
                 self.advance_start(Start::Claimed);
                 self.failures = 0;
                 self.go_on(None)
             }
-            (Stage::ForkingToStart { cancelled }, Input::Forked(forked)) => {
+            (AttemptStage::ForkingToStart { cancelled }, Input::Forked(forked)) => {
                 match (cancelled.take(), forked, &self.start) {
                     (Some(stop), ..) => self.end(End::Cancelled(stop)),
                     (None, Ok(keeper), Start::Claimed(rules)) => {
                         let launch = Effect::Launch(keeper, rules.clone());
                         self.advance_start(Start::Launched);
-                        self.enter(Stage::Connected, launch)
+                        self.enter(AttemptStage::Connected, launch)
                     }
                     (None, Ok(_), _) => self.go_on(None),
                     (None, Err(error), _) => self.fail(error),
                 }
             }
-            (Stage::ForkingToReplace, Input::Forked(Ok(_))) => {
+            (AttemptStage::ForkingToReplace, Input::Forked(Ok(_))) => {
                 let resumption = self.follower.resumption(false, self.is_descendant);
-                self.enter(Stage::Connected, Effect::Resume(resumption))
+                self.enter(AttemptStage::Connected, Effect::Resume(resumption))
             }
-            (Stage::StoringClaim, Input::ClaimStored(Err(error)))
-            | (Stage::ForkingToReplace, Input::Forked(Err(error)))
-            | (Stage::Probing { .. }, Input::ProbeFailed(error)) => self.fail(error),
+            (AttemptStage::StoringClaim, Input::ClaimStored(Err(error)))
+            | (AttemptStage::ForkingToReplace, Input::Forked(Err(error)))
+            | (AttemptStage::Probing { .. }, Input::ProbeFailed(error)) => self.fail(error),
 
-            (Stage::Connected, Input::Heard(message, spool)) => {
+            (AttemptStage::Connected, Input::Heard(message, spool)) => {
                 let update = self.follower.hear(message, spool);
                 self.take_in(update)
             }
-            (Stage::Probing { declined }, Input::Probed(keeper, spool)) => {
+            (AttemptStage::Probing { declined }, Input::Probed(keeper, spool)) => {
                 let declined = declined.take();
                 self.weigh_probe(keeper, spool, declined)
             }
-            (Stage::Waiting { declined }, Input::Woken) => {
+            (AttemptStage::Waiting { declined }, Input::Woken) => {
                 let declined = declined.take();
                 self.go_on(declined)
             }
@@ -171,25 +171,25 @@ impl Attempt {
         };
     }
 
-    fn enter(&mut self, stage: Stage, effect: Effect) -> Vec<Effect> {
+    fn enter(&mut self, stage: AttemptStage, effect: Effect) -> Vec<Effect> {
         self.stage = stage;
         vec![effect]
     }
 
     fn end(&mut self, end: End) -> Vec<Effect> {
-        self.enter(Stage::Ended, Effect::End(end))
+        self.enter(AttemptStage::Ended, Effect::End(end))
     }
 
     /// Takes the next step towards a connection with a keeper.
     fn go_on(&mut self, declined: Option<Error>) -> Vec<Effect> {
         match &self.start {
-            Start::Unclaimed(_) => self.enter(Stage::StoringClaim, Effect::StoreClaim),
+            Start::Unclaimed(_) => self.enter(AttemptStage::StoringClaim, Effect::StoreClaim),
             Start::Claimed(rules) => {
                 let fork = Effect::ForkToStart(rules.clone());
-                self.enter(Stage::ForkingToStart { cancelled: None }, fork)
+                self.enter(AttemptStage::ForkingToStart { cancelled: None }, fork)
             }
             Start::Launched(_) | Start::Done => {
-                self.enter(Stage::Probing { declined }, Effect::Probe)
+                self.enter(AttemptStage::Probing { declined }, Effect::Probe)
             }
         }
     }
@@ -199,14 +199,14 @@ impl Attempt {
         if matches!(self.start, Start::Claimed(_)) && self.failures >= MAX_FAILED_STARTS {
             return self.end(End::CannotStart(error));
         }
-        let mut effects = self.enter(Stage::Waiting { declined: None }, Effect::Wait(RETRY));
+        let mut effects = self.enter(AttemptStage::Waiting { declined: None }, Effect::Wait(RETRY));
         effects.extend(self.failures.is_power_of_two().then_some(Effect::Retrying(error)));
         effects
     }
 
-    fn take_in(&mut self, update: Update<Reply>) -> Vec<Effect> {
+    fn take_in(&mut self, update: KeeperUpdate<ReplySender>) -> Vec<Effect> {
         match update {
-            Update::Changed { events, is_new_keeper } => {
+            KeeperUpdate::Changed { events, is_new_keeper } => {
                 let mut effects = vec![changed(events)];
                 if self.follower.state().main.is_some() {
                     self.start = Start::Done;
@@ -217,16 +217,16 @@ impl Attempt {
                 }
                 effects
             }
-            Update::Answered(reply, answer) => {
+            KeeperUpdate::Answered(reply, answer) => {
                 // The caller may have hung up.
                 drop(reply.send(answer));
                 Vec::new()
             }
-            Update::Drain => vec![Effect::Drain],
-            Update::Gone(declined) => {
-                self.enter(Stage::Waiting { declined }, Effect::Wait(PROBE_INTERVAL))
+            KeeperUpdate::Drain => vec![Effect::Drain],
+            KeeperUpdate::Gone(declined) => {
+                self.enter(AttemptStage::Waiting { declined }, Effect::Wait(PROBE_INTERVAL))
             }
-            Update::Nothing => Vec::new(),
+            KeeperUpdate::Nothing => Vec::new(),
         }
     }
 
@@ -246,12 +246,12 @@ impl Attempt {
                 self.end(End::FromNewerRelease(error))
             }
             (KeeperStatus::Listening, ..) => {
-                (self.stage, self.start) = (Stage::Connected, Start::Done);
+                (self.stage, self.start) = (AttemptStage::Connected, Start::Done);
                 Vec::new()
             }
             _ if self.follower.state().is_finished() => self.end(End::Finished),
             (KeeperStatus::Unknown, _, declined) => {
-                self.enter(Stage::Waiting { declined }, Effect::Wait(PROBE_INTERVAL))
+                self.enter(AttemptStage::Waiting { declined }, Effect::Wait(PROBE_INTERVAL))
             }
             (_, Err(error), _) => self.end(End::Lost(format!("its keeper is dead, and {error}"))),
             (_, Ok(false), _) if matches!(self.start, Start::Done) => {
@@ -268,7 +268,7 @@ impl Attempt {
             (_, Ok(true), Some(error)) => self.fail(error),
             (_, Ok(true), None) => {
                 self.start = Start::Done;
-                self.enter(Stage::ForkingToReplace, Effect::ForkToReplace)
+                self.enter(AttemptStage::ForkingToReplace, Effect::ForkToReplace)
             }
         };
         effects.extend(next);

@@ -14,7 +14,7 @@ use crate::lifecycle::Rules;
 use crate::store::spool::Replay;
 
 /// Where the answer to a call goes. It is dropped if the attempt ends first.
-pub type Reply = oneshot::Sender<Result<()>>;
+pub type ReplySender = oneshot::Sender<Result<()>>;
 
 #[derive(Debug)]
 pub enum Input {

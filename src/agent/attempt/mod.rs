@@ -2,7 +2,7 @@
 //! machine: it takes an [`Input`], and gives the [`Effect`]s that `keepers` and the loop carry out.
 //!
 //! A job starts exactly once. Its claim is stored before a keeper is asked, the keeper creates the
-//! spool exclusively, and no process is born before the spool has its header.
+//! spool exclusively, and no process is created before the spool has its header.
 
 mod machine;
 mod messages;

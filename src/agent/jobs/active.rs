@@ -28,7 +28,7 @@ pub struct AttemptId {
     pub number: u32,
 }
 
-enum Stage {
+enum JobStage {
     Pending,
     Started(Box<Attempt>),
     /// `is_settled` once the history has been offered the record, whether or not it had room.
@@ -41,14 +41,14 @@ enum Stage {
 pub struct ActiveJob {
     /// What the history stores of the job.
     row: Unfinished,
-    stage: Stage,
+    stage: JobStage,
     /// Sent to at each change. It holds the last record once the job has moved to the history.
     changes: watch::Sender<Option<Box<Record>>>,
 }
 
 impl ActiveJob {
     pub fn new(row: Unfinished) -> Self {
-        Self { row, stage: Stage::Pending, changes: watch::Sender::new(None) }
+        Self { row, stage: JobStage::Pending, changes: watch::Sender::new(None) }
     }
 
     pub fn queued(&self) -> &QueuedJob {
@@ -61,30 +61,30 @@ impl ActiveJob {
 
     /// What to store, unless the job has finished.
     pub fn unfinished_row(&self) -> Option<Unfinished> {
-        (!matches!(self.stage, Stage::Finished { .. })).then(|| self.row.clone())
+        (!matches!(self.stage, JobStage::Finished { .. })).then(|| self.row.clone())
     }
 
     pub fn attempt(&self) -> Option<&Attempt> {
         match &self.stage {
-            Stage::Started(attempt) => Some(attempt),
-            Stage::Pending | Stage::Finished { .. } => None,
+            JobStage::Started(attempt) => Some(attempt),
+            JobStage::Pending | JobStage::Finished { .. } => None,
         }
     }
 
     pub fn attempt_mut(&mut self) -> Option<&mut Attempt> {
         match &mut self.stage {
-            Stage::Started(attempt) => Some(attempt),
-            Stage::Pending | Stage::Finished { .. } => None,
+            JobStage::Started(attempt) => Some(attempt),
+            JobStage::Pending | JobStage::Finished { .. } => None,
         }
     }
 
     pub fn phase(&self) -> Phase {
         match &self.stage {
-            Stage::Pending => Phase::Pending,
-            Stage::Started(attempt) => {
+            JobStage::Pending => Phase::Pending,
+            JobStage::Started(attempt) => {
                 attempt.follower().reported_state().map_or(Phase::Starting, |it| it.life.phase())
             }
-            Stage::Finished { .. } => Phase::Finished,
+            JobStage::Finished { .. } => Phase::Finished,
         }
     }
 
@@ -135,9 +135,9 @@ impl ActiveJob {
         let pending =
             || Record { attempt: *attempt, ..Record::pending(*id, spec, owner, *submitted_at) };
         match &self.stage {
-            Stage::Pending => pending(),
-            Stage::Finished { record, .. } => (**record).clone(),
-            Stage::Started(attempt) => {
+            JobStage::Pending => pending(),
+            JobStage::Finished { record, .. } => (**record).clone(),
+            JobStage::Started(attempt) => {
                 match (attempt.follower().header(), attempt.follower().reported_state()) {
                     (Some(header), Some(state)) => header.record(state),
                     // The spool's header is unreadable, and the keeper still knows the rest.
@@ -153,9 +153,9 @@ impl ActiveJob {
     /// The record, once `wait` is to return: the job is stuck, or its end was offered to the history.
     pub fn settled_record(&self) -> Option<Record> {
         let is_settled = match &self.stage {
-            Stage::Pending => false,
-            Stage::Started(attempt) => attempt.follower().state().life.is_stuck(),
-            Stage::Finished { is_settled, .. } => *is_settled,
+            JobStage::Pending => false,
+            JobStage::Started(attempt) => attempt.follower().state().life.is_stuck(),
+            JobStage::Finished { is_settled, .. } => *is_settled,
         };
         is_settled.then(|| self.record())
     }
@@ -203,7 +203,7 @@ impl ActiveJob {
     /// `claim` is `None` for an adopted attempt, which keeps the one that it has.
     pub fn begin_attempt(&mut self, attempt: Attempt, claim: Option<Claim>) {
         self.row.job.claim = claim.or(self.row.job.claim.take());
-        self.stage = Stage::Started(Box::new(attempt));
+        self.stage = JobStage::Started(Box::new(attempt));
     }
 
     /// What a keeper starts the job with. `None` if the history has lost its environment.
@@ -240,16 +240,16 @@ impl ActiveJob {
 
     /// Ends the attempt. The job is then either finished, or goes back with [`Self::requeue`].
     pub fn end_attempt(&mut self, record: Record) {
-        self.stage = Stage::Finished { record: Box::new(record), is_settled: false };
+        self.stage = JobStage::Finished { record: Box::new(record), is_settled: false };
     }
 
     /// Goes back to the queue, for the attempt with this number.
     pub fn requeue(&mut self, attempt: u32) {
-        (self.stage, self.row.job.claim, self.row.job.attempt) = (Stage::Pending, None, attempt);
+        (self.stage, self.row.job.claim, self.row.job.attempt) = (JobStage::Pending, None, attempt);
     }
 
     pub fn settle(&mut self) {
-        if let Stage::Finished { is_settled, .. } = &mut self.stage {
+        if let JobStage::Finished { is_settled, .. } = &mut self.stage {
             *is_settled = true;
         }
         self.notify();

@@ -22,7 +22,7 @@ const MAX_WRITERS: usize = 4;
 
 /// A user, and the path that they named.
 pub type LogName = (u32, OsText);
-type Write = Box<dyn Fn(Append) -> Pin<Box<dyn Future<Output = Result<()>>>>>;
+type Appender = Box<dyn Fn(Append) -> Pin<Box<dyn Future<Output = Result<()>>>>>;
 
 struct Unwritten {
     append: Append,
@@ -31,7 +31,7 @@ struct Unwritten {
 }
 
 pub struct EventLogs {
-    write: Write,
+    write: Appender,
     /// A log is here while something is being written to it.
     unwritten: RefCell<BTreeMap<LogName, Unwritten>>,
     writers: RefCell<BTreeMap<u32, Rc<Semaphore>>>,
@@ -42,7 +42,7 @@ impl EventLogs {
     where
         F: Future<Output = Result<()>> + 'static,
     {
-        let write: Write = Box::new(move |append| Box::pin(write(append)));
+        let write: Appender = Box::new(move |append| Box::pin(write(append)));
         Rc::new(Self { write, unwritten: RefCell::default(), writers: RefCell::default() })
     }
 

@@ -27,9 +27,6 @@ pub enum Next {
     SetAside,
 }
 
-/// What has become of the end of an attempt.
-pub struct Progress(ArchiveEvent);
-
 pub struct Jobs {
     jobs: BTreeMap<JobId, ActiveJob>,
     /// The jobs that only a newer release can follow, each with the reason.
@@ -56,6 +53,10 @@ impl Jobs {
 
     pub fn why_set_aside(&self, id: JobId) -> Option<&Error> {
         self.set_aside.get(&id)
+    }
+
+    pub fn count_set_aside(&self) -> usize {
+        self.set_aside.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -179,7 +180,7 @@ impl Jobs {
         let record = match job.final_record(end) {
             Ok(record) => record,
             Err(error) => {
-                tracing::error!(job_id = %id, "job {id} is left as it is: {error}");
+                tracing::error!(job_id = %id, "job {id} is left as it is, and if it still runs, its resources are not counted: {error}");
                 self.jobs.remove(&id);
                 self.set_aside.insert(id, error);
                 return Some(Next::SetAside);
@@ -207,13 +208,13 @@ impl Jobs {
     }
 
     /// What to give to [`Self::advance`]. Loses nothing if it is cancelled.
-    pub async fn next(&mut self) -> Progress {
-        Progress(self.archive.next().await)
+    pub async fn next(&mut self) -> ArchiveEvent {
+        self.archive.next().await
     }
 
     /// Gives the attempt once the history has its end.
-    pub fn advance(&mut self, progress: Progress, settings: &Settings) -> Option<AttemptId> {
-        match progress.0 {
+    pub fn advance(&mut self, event: ArchiveEvent, settings: &Settings) -> Option<AttemptId> {
+        match event {
             ArchiveEvent::Due(end) => self.write_end(end),
             // The job is served from memory meanwhile.
             ArchiveEvent::Failed(end) if end.is_final => self.get_mut(end.id.job)?.settle(),
@@ -257,8 +258,8 @@ mod tests {
 
     async fn await_stored(jobs: &mut Jobs) -> AttemptId {
         loop {
-            let progress = jobs.next().await;
-            if let Some(id) = jobs.advance(progress, &settings("")) {
+            let event = jobs.next().await;
+            if let Some(id) = jobs.advance(event, &settings("")) {
                 return id;
             }
         }

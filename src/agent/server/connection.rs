@@ -69,14 +69,14 @@ pub fn turn_away(stream: UnixStream, most: usize) {
     drop(stream.into_std().and_then(|mut stream| stream.write_all(&frame(&reply))));
 }
 
-pub struct Connection {
+pub struct VarlinkConnection {
     stream: BufReader<UnixStream>,
     share: Rc<UserShare>,
     state: Rc<ConnectionState>,
     wants_reply: bool,
 }
 
-impl Connection {
+impl VarlinkConnection {
     pub fn new(stream: UnixStream, share: Rc<UserShare>, state: Rc<ConnectionState>) -> Self {
         Self { stream: BufReader::new(stream), share, state, wants_reply: true }
     }

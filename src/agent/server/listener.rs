@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::connection::{Connection, turn_away};
+use super::connection::{VarlinkConnection, turn_away};
 use super::methods::Session;
 use super::users::Users;
 use crate::agent::access::Caller;
@@ -69,7 +69,7 @@ async fn serve(agent: AgentHandle, users: Rc<Users>, caller: Caller, stream: Uni
     let Some((share, state)) = users.admit(caller.uid, most, clock::now()) else {
         return turn_away(stream, most);
     };
-    let connection = Connection::new(stream, share.clone(), state.clone());
+    let connection = VarlinkConnection::new(stream, share.clone(), state.clone());
     Session::new(agent, caller, connection).serve().await;
     users.remove(&share, &state);
 }

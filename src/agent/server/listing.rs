@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::actions::archived;
-use super::connection::{CallFailure, Connection};
+use super::connection::{CallFailure, VarlinkConnection};
 use crate::agent::api::{ApiError, Fault};
 use crate::agent::handle::AgentHandle;
 use crate::agent::main_loop::Agent;
@@ -40,7 +40,7 @@ fn page_of(agent: &Agent, ids: &[JobId]) -> Vec<(JobId, Option<Record>)> {
 /// `more` says that the client takes the list in pages.
 pub async fn list(
     agent: &AgentHandle,
-    client: &mut Connection,
+    client: &mut VarlinkConnection,
     all: bool,
     more: bool,
 ) -> Result<(), CallFailure> {
@@ -89,7 +89,7 @@ pub async fn list(
 
 pub async fn events_of(
     agent: &AgentHandle,
-    client: &mut Connection,
+    client: &mut VarlinkConnection,
     id: JobId,
     follow: bool,
 ) -> Result<(), CallFailure> {
@@ -118,7 +118,7 @@ pub async fn events_of(
 
 pub async fn all_events(
     agent: &AgentHandle,
-    client: &mut Connection,
+    client: &mut VarlinkConnection,
     follow: bool,
 ) -> Result<(), CallFailure> {
     let active = agent.with(|agent| {

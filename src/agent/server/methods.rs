@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::connection::{CallFailure, Connection, MethodCall, brief};
+use super::connection::{CallFailure, MethodCall, VarlinkConnection, brief};
 use super::{actions, listing, node, submit};
 use crate::agent::access::Caller;
 use crate::agent::api::{self, DESCRIPTION, INTERFACE};
@@ -52,13 +52,13 @@ fn submission(mut fields: Map<String, Value>) -> Result<Submission, CallFailure>
 pub struct Session {
     agent: AgentHandle,
     caller: Caller,
-    client: Connection,
+    client: VarlinkConnection,
     /// The ids from `Reserve` for the next `Submit`, and until when they are good.
     reserved: Option<(Range<u64>, Moment)>,
 }
 
 impl Session {
-    pub fn new(agent: AgentHandle, caller: Caller, client: Connection) -> Self {
+    pub fn new(agent: AgentHandle, caller: Caller, client: VarlinkConnection) -> Self {
         Self { agent, caller, client, reserved: None }
     }
 

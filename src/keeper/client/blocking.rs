@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use super::connection::Connection;
-use super::follower::{Follower, Update};
+use super::connection::BlockingConnection;
+use super::follower::{Follower, KeeperUpdate};
 use crate::error::Result;
 use crate::job::{Event, Exit, Span};
 use crate::keeper::protocol::{Message, Request};
@@ -13,7 +13,7 @@ use crate::store::spool::{Replay, Spool};
 /// It has at most one call that awaits an answer, so answers need no name.
 pub struct BlockingClient {
     spool: Spool,
-    connection: Option<Connection>,
+    connection: Option<BlockingConnection>,
     follower: Follower<()>,
 }
 
@@ -31,7 +31,7 @@ impl BlockingClient {
     }
 
     pub fn connect(&mut self, keeper: UnixStream) {
-        self.connection = Some(Connection::new(keeper));
+        self.connection = Some(BlockingConnection::new(keeper));
     }
 
     pub fn hang_up(&mut self) {
@@ -44,7 +44,7 @@ impl BlockingClient {
     }
 
     pub fn has_buffered(&self) -> bool {
-        self.connection.as_ref().is_some_and(Connection::has_buffered)
+        self.connection.as_ref().is_some_and(BlockingConnection::has_buffered)
     }
 
     pub fn is_readable_within(&self, span: Span) -> Result<bool> {
@@ -54,15 +54,15 @@ impl BlockingClient {
     /// Sends the calls that are due, and waits for a message to give to [`Self::hear`].
     pub fn read(&mut self) -> Result<Option<Message>> {
         self.flush()?;
-        self.connection.as_mut().map_or(Ok(None), Connection::receive)
+        self.connection.as_mut().map_or(Ok(None), BlockingConnection::receive)
     }
 
-    pub fn hear(&mut self, message: Option<Message>) -> Update<()> {
+    pub fn hear(&mut self, message: Option<Message>) -> KeeperUpdate<()> {
         // If the spool cannot be read, the message still has the whole state.
         let read = || self.spool.replay().ok().flatten();
         let replay = self.follower.needs_spool(message.as_ref()).then(read).flatten();
         let update = self.follower.hear(message, replay);
-        self.connection.take_if(|_| matches!(update, Update::Gone(_)));
+        self.connection.take_if(|_| matches!(update, KeeperUpdate::Gone(_)));
         update
     }
 
@@ -76,7 +76,7 @@ impl BlockingClient {
         self.flush()
     }
 
-    /// Makes a call whose answer comes as [`Update::Answered`].
+    /// Makes a call whose answer comes as [`KeeperUpdate::Answered`].
     pub fn ask(&mut self, request: Request) -> Result<()> {
         self.follower.call(request, Some(()));
         self.flush()

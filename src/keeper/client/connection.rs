@@ -45,9 +45,9 @@ fn received(result: io::Result<usize>, line: &[u8]) -> Result<Received> {
     }))
 }
 
-pub struct Connection(BufReader<UnixStream>);
+pub struct BlockingConnection(BufReader<UnixStream>);
 
-impl Connection {
+impl BlockingConnection {
     pub fn new(stream: UnixStream) -> Self {
         Self(BufReader::new(stream))
     }
@@ -83,7 +83,7 @@ impl Connection {
     }
 }
 
-impl AsFd for Connection {
+impl AsFd for BlockingConnection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.get_ref().as_fd()
     }
@@ -135,7 +135,7 @@ mod tests {
         let (ours, mut keeper) = UnixStream::pair().unwrap();
         keeper.write_all(b"\"from-a-later-release\"\n\"drain\"\n\"dra").unwrap();
         drop(keeper);
-        let mut connection = Connection::new(ours);
+        let mut connection = BlockingConnection::new(ours);
         assert_eq!(connection.send(&Call { id: None, request: Request::Watch }), Ok(()));
         assert!(matches!(connection.receive(), Ok(Some(Message::Drain))));
         assert!(matches!(connection.receive(), Ok(None)));

@@ -21,7 +21,7 @@ enum Contact {
 
 /// What a message means for the follower's owner.
 #[derive(Debug, PartialEq)]
-pub enum Update<R> {
+pub enum KeeperUpdate<R> {
     /// The state may have changed, and these events are new. `is_new_keeper` is set for the first
     /// entry from a keeper that did not start the job for this client.
     Changed {
@@ -109,40 +109,40 @@ impl<R> Follower<R> {
     }
 
     /// `None` says that the keeper has hung up.
-    pub fn hear(&mut self, message: Option<Message>, spool: Option<Replay>) -> Update<R> {
+    pub fn hear(&mut self, message: Option<Message>, spool: Option<Replay>) -> KeeperUpdate<R> {
         match message {
             Some(Message::Header(header)) => {
                 (self.header, self.contact) = (Some(*header), Contact::Starting);
-                Update::Nothing
+                KeeperUpdate::Nothing
             }
             Some(Message::Entry(entry)) => self.hear_entry(*entry, spool),
             Some(Message::Reply { id, error }) => match self.unanswered.remove(&id) {
                 Some((_, reply)) => {
-                    Update::Answered(reply, error.map(Error::new).map_or(Ok(()), Err))
+                    KeeperUpdate::Answered(reply, error.map(Error::new).map_or(Ok(()), Err))
                 }
-                None => Update::Nothing,
+                None => KeeperUpdate::Nothing,
             },
-            Some(Message::Drain) => Update::Drain,
-            Some(Message::Born { .. }) => Update::Nothing,
+            Some(Message::Drain) => KeeperUpdate::Drain,
+            Some(Message::Forked { .. }) => KeeperUpdate::Nothing,
             Some(Message::Declined { error }) => self.lose_keeper(error.map(Error::new)),
             None => self.lose_keeper(None),
         }
     }
 
-    fn hear_entry(&mut self, entry: Entry, spool: Option<Replay>) -> Update<R> {
+    fn hear_entry(&mut self, entry: Entry, spool: Option<Replay>) -> KeeperUpdate<R> {
         let mut events = spool.map(|replay| self.learn(replay)).unwrap_or_default();
         events.extend(self.add(entry.events, entry.state));
         let is_new_keeper = std::mem::replace(&mut self.contact, Contact::Open) == Contact::Silent;
-        Update::Changed { events, is_new_keeper }
+        KeeperUpdate::Changed { events, is_new_keeper }
     }
 
     /// The next keeper gets the unanswered calls again, in order and before any other.
-    fn lose_keeper(&mut self, error: Option<Error>) -> Update<R> {
+    fn lose_keeper(&mut self, error: Option<Error>) -> KeeperUpdate<R> {
         self.contact = Contact::Silent;
         for (request, reply) in std::mem::take(&mut self.unanswered).into_values().rev() {
             self.unsent.push_front((request, Some(reply)));
         }
-        Update::Gone(error)
+        KeeperUpdate::Gone(error)
     }
 
     /// Queues a call. It waits for as long as no keeper takes calls.
@@ -190,8 +190,8 @@ mod tests {
     use super::*;
     use crate::keeper::samples::{entry, header, spool_with};
 
-    fn numbers(update: Update<&str>) -> (Vec<u64>, bool) {
-        let Update::Changed { events, is_new_keeper } = update else { panic!("{update:?}") };
+    fn numbers(update: KeeperUpdate<&str>) -> (Vec<u64>, bool) {
+        let KeeperUpdate::Changed { events, is_new_keeper } = update else { panic!("{update:?}") };
         (events.iter().map(|event| event.seq).collect(), is_new_keeper)
     }
 
@@ -209,7 +209,10 @@ mod tests {
         assert_eq!(numbers(follower.hear(entry(1..=1), None)), (vec![1], false));
         assert_eq!(sent(&mut follower), ["Some(1) Reclaim"]);
         let refusal = Some(Message::Reply { id: 1, error: Some("no".into()) });
-        assert_eq!(follower.hear(refusal, None), Update::Answered("a", Err(Error::new("no"))));
+        assert_eq!(
+            follower.hear(refusal, None),
+            KeeperUpdate::Answered("a", Err(Error::new("no")))
+        );
     }
 
     #[test]
@@ -219,7 +222,7 @@ mod tests {
         follower.call(Request::Reclaim, Some("a"));
         follower.call(Request::Stored, Some("b"));
         assert_eq!(sent(&mut follower).len(), 2);
-        assert_eq!(follower.hear(None, None), Update::Gone(None));
+        assert_eq!(follower.hear(None, None), KeeperUpdate::Gone(None));
         follower.child_reaped(follower.state().main.unwrap().pid, Exit::Code(3));
         assert!(sent(&mut follower).is_empty());
         assert_eq!(follower.resumption(false, true).main_exit, Some(Exit::Code(3)));

@@ -71,7 +71,7 @@ impl ForkServerClient {
         drop((server, theirs));
         let mut connection = AsyncConnection::new(ours)?;
         match connection.receive().await? {
-            Some(Message::Born { pid }) => Ok((Pid::from_raw(pid), connection)),
+            Some(Message::Forked { pid }) => Ok((Pid::from_raw(pid), connection)),
             Some(Message::Declined { error: Some(error) }) => fail!("{error}"),
             _ => fail!("the fork server died before it started a keeper"),
         }

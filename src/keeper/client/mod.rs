@@ -20,7 +20,7 @@ mod spooled_job;
 
 pub use blocking::BlockingClient;
 pub use connection::AsyncConnection;
-pub use follower::{Follower, Update};
+pub use follower::{Follower, KeeperUpdate};
 pub use fork::ForkedKeeper;
 pub use fork_server::ForkServerClient;
 pub use probe::{KeeperStatus, Probe, discard_unstarted};

@@ -19,7 +19,7 @@ pub enum KeeperStatus {
 
 pub struct Probe {
     pub status: KeeperStatus,
-    /// `None` if the spool has no header, and so no process of the job has been born.
+    /// `None` if the spool has no header, and so the job has had no process.
     pub replay: Result<Option<Replay>>,
     /// Set if the keeper is [`KeeperStatus::Listening`].
     pub stream: Option<UnixStream>,

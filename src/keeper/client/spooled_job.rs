@@ -3,7 +3,7 @@
 use nix::unistd::geteuid;
 
 use super::blocking::BlockingClient;
-use super::follower::Update;
+use super::follower::KeeperUpdate;
 use super::fork::ForkedKeeper;
 use super::probe::{KeeperStatus, Probe, discard_unstarted};
 use crate::error::{Context, ErrorKind, Result, fail};
@@ -68,7 +68,7 @@ fn find_keeper(client: &mut BlockingClient, is_own: bool) -> Result<Option<Vec<E
             client.connect(stream);
             if client.is_readable_within(GREETING_TIMEOUT)? {
                 let greeting = client.read()?;
-                if let Update::Changed { events: new, .. } = client.hear(greeting) {
+                if let KeeperUpdate::Changed { events: new, .. } = client.hear(greeting) {
                     events.extend(new);
                 }
             }
@@ -135,15 +135,15 @@ impl SpooledJob {
     fn hear(&mut self) -> Result<Option<Result<()>>> {
         let message = self.client.read()?;
         match self.client.hear(message) {
-            Update::Answered((), answer) => return Ok(Some(answer)),
-            Update::Changed { events, .. } => self.events.extend(events),
-            Update::Gone(_) if !self.is_finished() => {
+            KeeperUpdate::Answered((), answer) => return Ok(Some(answer)),
+            KeeperUpdate::Changed { events, .. } => self.events.extend(events),
+            KeeperUpdate::Gone(_) if !self.is_finished() => {
                 let Some(events) = find_keeper(&mut self.client, self.is_own)? else {
                     fail!("the spool of job {} has gone", self.header.job.id)
                 };
                 self.events.extend(events);
             }
-            Update::Gone(_) | Update::Drain | Update::Nothing => {}
+            KeeperUpdate::Gone(_) | KeeperUpdate::Drain | KeeperUpdate::Nothing => {}
         }
         Ok(None)
     }

@@ -15,7 +15,7 @@ use super::own_signals::OwnSignals;
 use super::parent_run::{ParentRun, is_of_run};
 use super::peers::{PeerId, Peers};
 use super::spawn::{ExecContext, spawn};
-use super::streams::{LET_GO_AFTER, release_streams_and_directory};
+use super::streams::{RELEASE_STREAMS_AFTER, release_streams_and_directory};
 use super::supervisor::Supervisor;
 use super::{cgroup_setup, private_tmp};
 use crate::error::{Context, Error, Result, fail};
@@ -89,7 +89,7 @@ pub fn start(launch: Launch, mode: StartMode, handles: Handles) -> Result<JobEnd
     job.note_spawn(spawned);
     job.journal().publish(&mut peers);
     let ending = Ending::new(is_watched.then_some(PeerId::FIRST));
-    let release_at = is_transparent.then(|| clock::now() + LET_GO_AFTER);
+    let release_at = is_transparent.then(|| clock::now() + RELEASE_STREAMS_AFTER);
     Keeper::new(job, peers, signals, ending, release_at).run()
 }
 

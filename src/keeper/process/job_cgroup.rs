@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use crate::error::Result;
 use crate::job::{Moment, Signal, Span, Usage};
-use crate::linux::cgroup::{Cgroup, Events, Facts};
+use crate::linux::cgroup::{Cgroup, EventsFile, Facts};
 use crate::linux::clock;
 
 /// The kernel delays notifications that follow one another within about 15 ms, so after a write of
@@ -18,8 +18,8 @@ const RECHECK_FOR: Span = Span::from_millis(25);
 
 struct OpenCgroup {
     cgroup: Cgroup,
-    events: Events,
-    memory_events: Option<Events>,
+    events: EventsFile,
+    memory_events: Option<EventsFile>,
 }
 
 /// A cgroup that was never made, or has been removed, is empty, and acting on it does nothing.
@@ -41,7 +41,7 @@ impl JobCgroup {
     }
 
     /// `None` without the memory controller.
-    pub fn memory_events(&self) -> Option<&Events> {
+    pub fn memory_events(&self) -> Option<&EventsFile> {
         self.open.as_ref()?.memory_events.as_ref()
     }
 

@@ -30,4 +30,4 @@ mod waiters;
 
 pub use begin::{Handles, PROCESS_NAME, resume, start};
 pub use event_loop::JobEnd;
-pub use streams::{LET_GO_AFTER, release_streams};
+pub use streams::{RELEASE_STREAMS_AFTER, release_streams};

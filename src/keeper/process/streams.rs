@@ -7,7 +7,7 @@ use crate::job::Span;
 use crate::linux::sys::descriptors;
 
 /// When to [`release_streams`]. A job that is over by then is spared that work.
-pub const LET_GO_AFTER: Span = Span::from_millis(20);
+pub const RELEASE_STREAMS_AFTER: Span = Span::from_millis(20);
 
 /// Closes all that this process inherited but standard error.
 pub fn release_streams() -> Result<()> {

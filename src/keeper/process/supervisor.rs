@@ -11,7 +11,7 @@ use super::peers::Peers;
 use super::signaller::Signaller;
 use super::spawn::Spawned;
 use super::tasks::{self, Reclaim, Tasks};
-use super::waiters::Progress;
+use super::waiters::JobFacts;
 use crate::error::{Result, fail};
 use crate::job::{
     Cause, EventKind, Exit, Moment, Phase, Signal, StartFailure, StartStep, Suspender,
@@ -123,8 +123,8 @@ impl<'a> Supervisor<'a> {
         self.life().phase() == Phase::Finished
     }
 
-    pub fn progress(&self, is_over: bool) -> Progress {
-        Progress {
+    pub fn progress(&self, is_over: bool) -> JobFacts {
+        JobFacts {
             is_over,
             is_stopping: self.life().is_stopping(),
             is_suspended: self.life().is_suspended(),

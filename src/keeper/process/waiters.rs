@@ -20,7 +20,7 @@ pub enum Condition {
 
 /// As much of the job's state as decides the answers.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Progress {
+pub struct JobFacts {
     /// Whether its processes and its cgroup are gone.
     pub is_over: bool,
     pub is_stopping: bool,
@@ -41,7 +41,7 @@ impl Condition {
     }
 
     /// `None` while the answer is not yet known.
-    fn result(self, job: Progress, is_overdue: bool) -> Option<Result<()>> {
+    fn result(self, job: JobFacts, is_overdue: bool) -> Option<Result<()>> {
         let timed_out = |why: &str| is_overdue.then(|| Err(Error::of(ErrorKind::TimedOut, why)));
         match self {
             Self::Met => Some(Ok(())),
@@ -102,7 +102,7 @@ impl Waiters {
     }
 
     /// Removes the requests that can be answered now, in the order in which they came.
-    pub fn take_answers(&mut self, job: Progress, now: Moment) -> Vec<Answer> {
+    pub fn take_answers(&mut self, job: JobFacts, now: Moment) -> Vec<Answer> {
         let mut answers = Vec::new();
         self.0.retain(|&Waiter { peer, id, ref condition, deadline }| {
             let is_overdue = deadline.is_some_and(|deadline| now >= deadline);
@@ -131,7 +131,7 @@ mod tests {
         waiters
     }
 
-    fn answered(waiters: &mut Waiters, job: Progress) -> Vec<(u64, bool)> {
+    fn answered(waiters: &mut Waiters, job: JobFacts) -> Vec<(u64, bool)> {
         let answers = waiters.take_answers(job, at(1));
         answers.iter().map(|answer| (answer.id.unwrap(), answer.result.is_ok())).collect()
     }
@@ -139,17 +139,17 @@ mod tests {
     #[test]
     fn a_slow_request_holds_up_no_other() {
         let mut waiters = waiting_for(&[Condition::Reclaimed, Condition::Frozen, Condition::Met]);
-        let job = Progress { is_suspended: true, is_reclaiming: true, ..Progress::default() };
+        let job = JobFacts { is_suspended: true, is_reclaiming: true, ..JobFacts::default() };
         assert_eq!(answered(&mut waiters, job), [(2, true)]);
-        assert_eq!(answered(&mut waiters, Progress { is_frozen: true, ..job }), [(1, true)]);
+        assert_eq!(answered(&mut waiters, JobFacts { is_frozen: true, ..job }), [(1, true)]);
         assert_eq!(waiters.deadline(), None);
-        assert_eq!(answered(&mut waiters, Progress::default()), [(0, true)]);
+        assert_eq!(answered(&mut waiters, JobFacts::default()), [(0, true)]);
     }
 
     #[test]
     fn a_freeze_that_never_comes_fails_at_its_deadline() {
         let mut waiters = waiting_for(&[Condition::Frozen]);
-        let job = Progress { is_suspended: true, ..Progress::default() };
+        let job = JobFacts { is_suspended: true, ..JobFacts::default() };
         let answer = waiters.take_answers(job, waiters.deadline().unwrap()).remove(0);
         assert!(answer.is_overdue);
         assert_eq!(answer.result.unwrap_err().kind(), ErrorKind::TimedOut);
@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn the_jobs_end_answers_all_and_fails_only_a_suspension() {
         let mut waiters = waiting_for(&[Condition::Frozen, Condition::SignalsSent]);
-        let job = Progress { is_over: true, has_unsent_signals: true, ..Progress::default() };
+        let job = JobFacts { is_over: true, has_unsent_signals: true, ..JobFacts::default() };
         assert_eq!(answered(&mut waiters, job), [(0, false), (1, true)]);
     }
 }

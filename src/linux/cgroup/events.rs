@@ -20,9 +20,9 @@ pub struct Facts {
 
 /// An open `cgroup.events` or `memory.events`. After a change it polls as `POLLPRI` until it is read.
 #[derive(Debug)]
-pub struct Events(File);
+pub struct EventsFile(File);
 
-impl Events {
+impl EventsFile {
     pub(super) fn open(directory: &Directory, file: &str) -> io::Result<Self> {
         directory.open_file(file, OFlag::O_RDONLY).map(Self)
     }
@@ -48,7 +48,7 @@ impl Events {
     }
 }
 
-impl AsFd for Events {
+impl AsFd for EventsFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -31,7 +31,7 @@ use directory::Directory;
 use members::Members;
 
 pub use controller::Controller;
-pub use events::{Events, Facts};
+pub use events::{EventsFile, Facts};
 pub use limits::{Setting, settings};
 pub use memory::{MemoryCounts, OomCounts};
 pub use mount::Mount;
@@ -100,8 +100,8 @@ impl Cgroup {
         self.0.write(name, value)
     }
 
-    pub fn events(&self) -> Result<Events> {
-        Events::open(&self.0, "cgroup.events")
+    pub fn events(&self) -> Result<EventsFile> {
+        EventsFile::open(&self.0, "cgroup.events")
             .context(|| format!("cannot open {self}/cgroup.events"))
     }
 }
@@ -168,7 +168,7 @@ impl Cgroup {
         Members::Threads.signal(&self.0, &[Signal::KILL]).map(drop)
     }
 
-    /// Makes the request. [`Events::facts`] says when it has taken effect.
+    /// Makes the request. [`EventsFile::facts`] says when it has taken effect.
     pub fn set_frozen(&self, frozen: bool) -> Result<()> {
         Control::Freeze(frozen).write(&self.0)
     }
@@ -183,8 +183,8 @@ impl Cgroup {
 /// Memory and usage.
 impl Cgroup {
     /// `None` without the memory controller.
-    pub fn memory_events(&self) -> Option<Events> {
-        Events::open(&self.0, "memory.events").ok()
+    pub fn memory_events(&self) -> Option<EventsFile> {
+        EventsFile::open(&self.0, "memory.events").ok()
     }
 
     /// The counts of this cgroup alone, without those beneath it.

@@ -3,7 +3,7 @@
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
 #[derive(Clone, Copy)]
-pub enum Verdict {
+pub enum FilterVerdict {
     Keep,
     Drop,
 }
@@ -17,7 +17,7 @@ impl BpfProgram {
     }
 
     /// Gives the verdict if the field at `offset` is one of `values`.
-    pub fn when(mut self, offset: usize, values: &[i32], verdict: Verdict) -> Self {
+    pub fn when(mut self, offset: usize, values: &[i32], verdict: FilterVerdict) -> Self {
         if !values.is_empty() {
             self.load(offset);
         }
@@ -38,7 +38,7 @@ impl BpfProgram {
         self
     }
 
-    pub fn end(mut self, verdict: Verdict) -> Vec<sock_filter> {
+    pub fn end(mut self, verdict: FilterVerdict) -> Vec<sock_filter> {
         self.decide(verdict);
         self.0
     }
@@ -52,10 +52,10 @@ impl BpfProgram {
         self.push(BPF_JMP | BPF_JEQ | BPF_K, value.to_be(), instructions);
     }
 
-    fn decide(&mut self, verdict: Verdict) {
+    fn decide(&mut self, verdict: FilterVerdict) {
         let bytes_kept = match verdict {
-            Verdict::Keep => u32::MAX,
-            Verdict::Drop => 0,
+            FilterVerdict::Keep => u32::MAX,
+            FilterVerdict::Drop => 0,
         };
         self.push(BPF_RET | BPF_K, bytes_kept, 0);
     }

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 
-use super::bpf::{BpfProgram, Verdict};
+use super::bpf::{BpfProgram, FilterVerdict};
 use super::clock::EventClock;
 use super::event::{Change, ProcessEvent, ThreadIds};
 use super::filter::EventFilter;
@@ -12,7 +12,7 @@ use super::name::ProcessName;
 use crate::error::{Context, Error, ErrorKind, Result, fail};
 use crate::job::Moment;
 use crate::linux::clock;
-use crate::linux::sys::netlink::{Batch, HEADER, Socket, field};
+use crate::linux::sys::netlink::{HEADER, MessageBatch, Socket, field};
 
 const QUEUE_BYTES: usize = 32 << 20;
 /// What the kernel charges the queue for one event.
@@ -85,29 +85,32 @@ impl Connector {
         self.capacity
     }
 
-    pub fn receive(&self, batch: &mut Batch) -> nix::Result<()> {
+    pub fn receive(&self, batch: &mut MessageBatch) -> nix::Result<()> {
         self.socket.receive(batch)
     }
 
     /// Has the kernel drop the kinds of event that we have no use for, and all that `filter` names.
     pub fn set_filter(&self, filter: &EventFilter) -> nix::Result<()> {
         let parents = &filter.muted_parents;
-        let fork = BpfProgram::new().when(data(1), parents, Verdict::Drop).end(Verdict::Keep);
+        let fork =
+            BpfProgram::new().when(data(1), parents, FilterVerdict::Drop).end(FilterVerdict::Keep);
         let exit = BpfProgram::new()
-            .when(data(1), parents, Verdict::Keep)
-            .when(data(5), parents, Verdict::Drop)
-            .end(Verdict::Keep);
+            .when(data(1), parents, FilterVerdict::Keep)
+            .when(data(5), parents, FilterVerdict::Drop)
+            .end(FilterVerdict::Keep);
         let exec = match &filter.execs_only_of {
-            Some(pids) => BpfProgram::new().when(data(1), pids, Verdict::Keep).end(Verdict::Drop),
-            None => BpfProgram::new().end(Verdict::Keep),
+            Some(pids) => {
+                BpfProgram::new().when(data(1), pids, FilterVerdict::Keep).end(FilterVerdict::Drop)
+            }
+            None => BpfProgram::new().end(FilterVerdict::Keep),
         };
         let program = BpfProgram::new()
             .case(WHAT, FORK, &fork)
             .case(WHAT, EXIT, &exit)
             .case(WHAT, EXEC, &exec)
             // A core dump is a last chance to read a name, so it is worth waking for.
-            .when(WHAT, &[COMM as i32, COREDUMP as i32], Verdict::Keep)
-            .end(Verdict::Drop);
+            .when(WHAT, &[COMM as i32, COREDUMP as i32], FilterVerdict::Keep)
+            .end(FilterVerdict::Drop);
         self.socket.set_filter(&program)
     }
 
@@ -133,8 +136,8 @@ fn control(socket: &Socket, operation: u32, token: u32) -> nix::Result<()> {
 
 /// When the kernel accepted the request. It answers before `send` returns, or never.
 fn acknowledgement(socket: &Socket, token: u32, capacity: usize) -> Result<Moment> {
-    let mut batch = Batch::new();
-    for _ in 0..=capacity / Batch::MESSAGES * 2 {
+    let mut batch = MessageBatch::new();
+    for _ in 0..=capacity / MessageBatch::MESSAGES * 2 {
         socket.receive(&mut batch).context(|| "cannot read process events")?;
         if batch.is_empty() {
             break;

@@ -10,17 +10,17 @@ use super::name::ProcessName;
 use super::taskstats::Taskstats;
 use crate::error::{Error, Result};
 use crate::job::Span;
-use crate::linux::sys::netlink::Batch;
+use crate::linux::sys::netlink::MessageBatch;
 
 /// At 200,000 events a second, which is about the most that a machine makes.
 const MICROS_PER_EVENT: u64 = 5;
 
 /// Space for the events of one read.
-pub struct EventBatch(Batch);
+pub struct EventBatch(MessageBatch);
 
 impl EventBatch {
     pub fn new() -> Self {
-        Self(Batch::new())
+        Self(MessageBatch::new())
     }
 
     /// Whether the read found the queue empty.
@@ -69,7 +69,7 @@ impl Subscription {
 
     /// How many reads empty a full queue.
     pub fn capacity_in_batches(&self) -> usize {
-        self.connector.capacity() / Batch::MESSAGES + 1
+        self.connector.capacity() / MessageBatch::MESSAGES + 1
     }
 
     /// How long the queue may go unread before the busiest machine could fill it.

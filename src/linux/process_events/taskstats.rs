@@ -7,11 +7,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 
-use super::bpf::{BpfProgram, Verdict};
+use super::bpf::{BpfProgram, FilterVerdict};
 use super::name::ProcessName;
 use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{Moment, Span};
-use crate::linux::sys::netlink::{Batch, HEADER, Socket, field};
+use crate::linux::sys::netlink::{HEADER, MessageBatch, Socket, field};
 
 const QUEUE_BYTES: usize = 32 << 20;
 const MAX_RECORDS: usize = 32_768;
@@ -67,7 +67,7 @@ impl Taskstats {
             family => family.context(refused)?,
         };
         socket.request(family, &command(CMD_GET, ATTR_REGISTER, &cpus)).context(refused)?;
-        match answer(&socket, &mut Batch::new()) {
+        match answer(&socket, &mut MessageBatch::new()) {
             Err(errno @ Errno::EPERM) => {
                 fail!(kind: ErrorKind::Os(errno), "taskstats needs root or CAP_NET_ADMIN")
             }
@@ -85,8 +85,8 @@ impl Taskstats {
 
     /// Reads what is queued. An error means that records were lost, which costs only their names.
     pub fn read(&mut self, now: Moment) {
-        let mut batch = Batch::new();
-        for _ in 0..MAX_RECORDS / Batch::MESSAGES {
+        let mut batch = MessageBatch::new();
+        for _ in 0..MAX_RECORDS / MessageBatch::MESSAGES {
             if self.socket.receive(&mut batch).is_err() {
                 continue;
             }
@@ -146,10 +146,10 @@ impl Taskstats {
     pub fn set_filter(&self, muted_parents: &[i32]) -> nix::Result<()> {
         let stats = self.stats_offset.unwrap_or(STATS);
         let program = BpfProgram::new()
-            .when(stats + EXIT_CODE, &[0], Verdict::Drop)
-            .when(stats + PID, muted_parents, Verdict::Keep)
-            .when(stats + PARENT, muted_parents, Verdict::Drop)
-            .end(Verdict::Keep);
+            .when(stats + EXIT_CODE, &[0], FilterVerdict::Drop)
+            .when(stats + PID, muted_parents, FilterVerdict::Keep)
+            .when(stats + PARENT, muted_parents, FilterVerdict::Drop)
+            .end(FilterVerdict::Keep);
         self.socket.set_filter(&program)
     }
 
@@ -168,7 +168,7 @@ impl AsFd for Taskstats {
 fn family(socket: &Socket) -> nix::Result<u16> {
     let (get, name) = (libc::CTRL_CMD_GETFAMILY as u8, libc::CTRL_ATTR_FAMILY_NAME as u16);
     socket.request(libc::GENL_ID_CTRL as u16, &command(get, name, b"TASKSTATS\0"))?;
-    let mut batch = Batch::new();
+    let mut batch = MessageBatch::new();
     answer(socket, &mut batch)?;
     let id = |message: &[u8]| {
         field(attribute(message.get(BODY..)?, libc::CTRL_ATTR_FAMILY_ID as u16)?, 0)
@@ -177,7 +177,7 @@ fn family(socket: &Socket) -> nix::Result<u16> {
 }
 
 /// Reads the answer to a request, and fails if it is a refusal.
-fn answer(socket: &Socket, batch: &mut Batch) -> nix::Result<()> {
+fn answer(socket: &Socket, batch: &mut MessageBatch) -> nix::Result<()> {
     socket.receive(batch)?;
     let refusal = |message| {
         let is_error = u16::from_ne_bytes(field(message, 4)?) == libc::NLMSG_ERROR as u16;

@@ -52,7 +52,8 @@ impl LoadSensor {
 
     pub(super) fn add(&mut self, now: Span, busy: Vec<BusyProcess>, jobs: &[JobLocation]) -> Load {
         let (foreign, mut of_jobs) = self.by_owner(busy, jobs);
-        let step = Step { now, elapsed: self.sampled_at.replace(now).map(|last| now - last) };
+        let step =
+            DampingStep { now, elapsed: self.sampled_at.replace(now).map(|last| now - last) };
         let of_job = |job: &JobLocation| {
             let mut threads = of_jobs.remove(&job.id).unwrap_or_default();
             // A parent in vfork() stays in state D when it is frozen.
@@ -100,7 +101,7 @@ fn is_frozen(job: &JobLocation) -> bool {
 }
 
 /// The time from one sample to the next.
-struct Step {
+struct DampingStep {
     now: Span,
     /// `None` for the first sample.
     elapsed: Option<Span>,
@@ -111,7 +112,7 @@ fn remaining(time: Span) -> f64 {
     (-time.seconds() / TIME_CONSTANT.seconds()).exp()
 }
 
-impl Step {
+impl DampingStep {
     /// Gives the new average. For time that no sample covers, each thread counts by the share of
     /// its life that it spent on a CPU. So a long-busy process counts in full right after a
     /// restart, and a command that has only just started, such as our own client, does not.
@@ -138,8 +139,8 @@ mod tests {
         Thread { uninterruptible: false, started: started_s * ticks, cpu_time: cpu_s * ticks }
     }
 
-    fn step(elapsed_s: Option<u64>) -> Step {
-        Step { now: Span::from_secs(1000), elapsed: elapsed_s.map(Span::from_secs) }
+    fn step(elapsed_s: Option<u64>) -> DampingStep {
+        DampingStep { now: Span::from_secs(1000), elapsed: elapsed_s.map(Span::from_secs) }
     }
 
     #[test]

@@ -63,13 +63,13 @@ impl Socket {
 
     /// Fills `batch` with queued messages. `ENOBUFS` says that the queue has overflowed: what it
     /// still holds came before the loss.
-    pub fn receive(&self, batch: &mut Batch) -> nix::Result<()> {
+    pub fn receive(&self, batch: &mut MessageBatch) -> nix::Result<()> {
         batch.count = 0;
         // SAFETY: these C structures hold only numbers and raw pointers, so zero is valid.
         let (mut headers, mut senders, mut vectors): (
-            [libc::mmsghdr; Batch::MESSAGES],
-            [libc::sockaddr_nl; Batch::MESSAGES],
-            [libc::iovec; Batch::MESSAGES],
+            [libc::mmsghdr; MessageBatch::MESSAGES],
+            [libc::sockaddr_nl; MessageBatch::MESSAGES],
+            [libc::iovec; MessageBatch::MESSAGES],
         ) = unsafe { zeroed() };
         let parts = headers.iter_mut().zip(&mut senders).zip(&mut vectors).zip(&mut batch.slots);
         for (((header, sender), vector), slot) in parts {
@@ -82,7 +82,7 @@ impl Socket {
         // SAFETY: each header points to an address and a buffer of the stated sizes, and all of
         // them outlive the call.
         let count = unsafe {
-            let (fd, most) = (self.0.as_raw_fd(), Batch::MESSAGES as _);
+            let (fd, most) = (self.0.as_raw_fd(), MessageBatch::MESSAGES as _);
             libc::recvmmsg(fd, headers.as_mut_ptr(), most, 0, std::ptr::null_mut())
         };
         batch.count = match Errno::result(count) {
@@ -91,7 +91,8 @@ impl Socket {
         };
         for ((length, header), sender) in batch.lengths.iter_mut().zip(&headers).zip(&senders) {
             let from_kernel = sender.nl_pid == 0;
-            *length = if from_kernel { Batch::BYTES.min(header.msg_len as usize) } else { 0 };
+            *length =
+                if from_kernel { MessageBatch::BYTES.min(header.msg_len as usize) } else { 0 };
         }
         Ok(())
     }
@@ -104,13 +105,13 @@ impl AsFd for Socket {
 }
 
 /// Space for the messages of one read. Only the start of a long message is kept.
-pub struct Batch {
+pub struct MessageBatch {
     slots: [[u8; Self::BYTES]; Self::MESSAGES],
     lengths: [usize; Self::MESSAGES],
     count: usize,
 }
 
-impl Batch {
+impl MessageBatch {
     /// A batch lives on the stack, so a larger one costs every `jobpen run` more page faults.
     pub const MESSAGES: usize = 8;
     const BYTES: usize = 192;
@@ -147,7 +148,7 @@ mod tests {
         let (listener, sender) = (open(), open());
         let address: NetlinkAddr = socket::getsockname(listener.0.as_raw_fd()).unwrap();
         socket::sendto(sender.0.as_raw_fd(), &[1; 76], &address, MsgFlags::empty()).unwrap();
-        let mut batch = Batch::new();
+        let mut batch = MessageBatch::new();
         listener.receive(&mut batch).unwrap();
         assert!(!batch.is_empty());
         assert_eq!(batch.messages().count(), 0);

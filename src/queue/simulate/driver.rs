@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::desktop::SimulatedDesktop;
 use super::jobs::Program;
-use super::scenario::{Scenario, ScenarioCommand, ScenarioStep, Submit};
+use super::scenario::{Scenario, ScenarioCommand, ScenarioStep, SimulatedJobSpec};
 use super::timeline::{SimulationReport, TimelineEvent};
 use crate::htcondor::config::{Diagnostic, closest, quoted};
 use crate::job::{
@@ -288,7 +288,7 @@ impl Simulation<'_> {
         Ok(())
     }
 
-    fn submit(&mut self, submit: &Submit) -> Result<(), Invalid> {
+    fn submit(&mut self, submit: &SimulatedJobSpec) -> Result<(), Invalid> {
         let spec = Arc::new(submit.spec());
         spec.check()?;
         self.names.insert(submit.name.to_string());

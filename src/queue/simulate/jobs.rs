@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::scenario::{Consumption, Submit};
+use super::scenario::{Consumption, SimulatedJobSpec};
 use crate::job::{EventKind, Exit, JobSpec, Moment, Signal, Size, Span};
 use crate::lifecycle::{Action, Input, Lifecycle, Rules};
 use crate::policy::JobReadings;
@@ -27,7 +27,7 @@ pub struct SimulatedAttempt {
 }
 
 impl Program {
-    pub fn new(submit: &Submit, spec: Arc<JobSpec>) -> Self {
+    pub fn new(submit: &SimulatedJobSpec, spec: Arc<JobSpec>) -> Self {
         let load = submit.consumption.load.unwrap_or(spec.cpus_requested().into());
         let uses = submit.consumption.uses.unwrap_or_default();
         Self { spec, runs: submit.runs, saves: submit.saves, load, uses, attempt: None }

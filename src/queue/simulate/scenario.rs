@@ -41,7 +41,7 @@ pub struct Hardware {
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, disable_help_subcommand = true)]
 pub enum ScenarioCommand {
-    Submit(Box<Submit>),
+    Submit(Box<SimulatedJobSpec>),
     /// Changes how the jobs of that name behave.
     Job {
         name: JobName,
@@ -85,7 +85,7 @@ pub struct Typing {
 }
 
 #[derive(clap::Args)]
-pub struct Submit {
+pub struct SimulatedJobSpec {
     pub name: JobName,
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u64).range(1..=MAX_JOBS))]
     pub count: u64,
@@ -127,7 +127,7 @@ pub struct Consumption {
     pub uses: Option<Size>,
 }
 
-impl Submit {
+impl SimulatedJobSpec {
     pub fn spec(&self) -> JobSpec {
         JobSpec {
             command: vec![self.name.as_str().into()],

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::UnknownFields;
 use crate::error::{Error, ErrorKind, Result, fail};
-use reader::Reader;
+use reader::LenientReader;
 
 /// Reads a value that is never stored again, so that its unknown fields do not matter.
 pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
@@ -41,7 +41,7 @@ pub(super) fn parse_with_unknown<T: DeserializeOwned>(text: &[u8]) -> Result<(T,
     let tree: Value =
         serde_json::from_slice(text).map_err(|error| Error::of(ErrorKind::Damaged, error))?;
     let unknown = RefCell::default();
-    let value = T::deserialize(Reader::new(&tree, &unknown))?;
+    let value = T::deserialize(LenientReader::new(&tree, &unknown))?;
     Ok((value, unknown.into_inner()))
 }
 

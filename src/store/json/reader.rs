@@ -12,25 +12,25 @@ use super::mismatch::Mismatch;
 use crate::store::UnknownFields;
 
 #[derive(Clone, Copy)]
-enum Step<'a> {
+enum PathStep<'a> {
     Field(&'a str),
     Index(usize),
 }
 
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
+pub struct LenientReader<'a> {
     value: &'a Value,
     /// The object or array that holds `value`, and where.
-    parent: Option<(&'a Reader<'a>, Step<'a>)>,
+    parent: Option<(&'a LenientReader<'a>, PathStep<'a>)>,
     unknown: &'a RefCell<UnknownFields>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LenientReader<'a> {
     pub fn new(value: &'a Value, unknown: &'a RefCell<UnknownFields>) -> Self {
         Self { value, parent: None, unknown }
     }
 
-    fn child(&'a self, step: Step<'a>, value: &'a Value) -> Self {
+    fn child(&'a self, step: PathStep<'a>, value: &'a Value) -> Self {
         Self { value, parent: Some((self, step)), unknown: self.unknown }
     }
 
@@ -42,14 +42,14 @@ impl<'a> Reader<'a> {
         let Some((parent, step)) = self.parent else { return Vec::new() };
         let mut path = parent.path();
         path.push(match step {
-            Step::Field(name) => name.to_owned(),
-            Step::Index(index) => index.to_string(),
+            PathStep::Field(name) => name.to_owned(),
+            PathStep::Index(index) => index.to_string(),
         });
         path
     }
 }
 
-impl<'de> Deserializer<'de> for Reader<'_> {
+impl<'de> Deserializer<'de> for LenientReader<'_> {
     type Error = Mismatch;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
@@ -63,7 +63,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             },
             Value::String(text) => visitor.visit_str(text),
             Value::Array(items) => {
-                let item = |(index, item)| self.child(Step::Index(index), item);
+                let item = |(index, item)| self.child(PathStep::Index(index), item);
                 SeqDeserializer::new(items.iter().enumerate().map(item)).deserialize_any(visitor)
             }
             Value::Object(object) => visitor.visit_map(self.fields(object)),
@@ -113,7 +113,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 }
 
-impl IntoDeserializer<'_, Mismatch> for Reader<'_> {
+impl IntoDeserializer<'_, Mismatch> for LenientReader<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -122,10 +122,10 @@ impl IntoDeserializer<'_, Mismatch> for Reader<'_> {
 }
 
 struct Fields<'a> {
-    object: &'a Reader<'a>,
+    object: &'a LenientReader<'a>,
     rest: serde_json::map::Iter<'a>,
     /// The value of the key that was read last.
-    current: Option<Reader<'a>>,
+    current: Option<LenientReader<'a>>,
 }
 
 impl<'de> MapAccess<'de> for Fields<'_> {
@@ -136,7 +136,7 @@ impl<'de> MapAccess<'de> for Fields<'_> {
         seed: K,
     ) -> Result<Option<K::Value>, Mismatch> {
         let Some((name, value)) = self.rest.next() else { return Ok(None) };
-        self.current = Some(self.object.child(Step::Field(name), value));
+        self.current = Some(self.object.child(PathStep::Field(name), value));
         seed.deserialize(Key(name)).map(Some)
     }
 

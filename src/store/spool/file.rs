@@ -115,13 +115,17 @@ impl std::fmt::Display for Spool {
     }
 }
 
+/// `None` if the file is not a spool.
+pub(super) fn stem_of(name: &std::ffi::OsStr) -> Option<&str> {
+    name.to_str()?.strip_suffix(".spool")
+}
+
 /// What `parse` makes of the names of the spools in `dir`, sorted.
 pub(super) fn list<T: Ord>(dir: &Path, parse: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
     let list = || -> io::Result<Vec<T>> {
         let mut found = Vec::new();
         for entry in std::fs::read_dir(dir)? {
-            let name = entry?.file_name();
-            found.extend(name.to_str().and_then(|name| parse(name.strip_suffix(".spool")?)));
+            found.extend(stem_of(&entry?.file_name()).and_then(&parse));
         }
         found.sort_unstable();
         Ok(found)

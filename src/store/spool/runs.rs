@@ -57,6 +57,11 @@ impl RunSpools {
         Spool::at(&self.dir, &id.to_string())
     }
 
+    /// The job whose spool has this file name.
+    pub fn id_of_file(name: &std::ffi::OsStr) -> Option<JobId> {
+        super::file::stem_of(name)?.parse().ok()
+    }
+
     /// The ids of the spools here, oldest first.
     pub fn ids(&self) -> Result<Vec<JobId>> {
         list(&self.dir, |stem| stem.parse().ok())

@@ -9,7 +9,7 @@ use crate::job::Moment;
 use crate::linux::sys::process;
 use crate::watcher::server::{PollSet, WatcherServer};
 use crate::watcher::shared;
-use crate::watcher::socket::{Connection, Listener};
+use crate::watcher::socket::{Listener, WatcherConnection};
 use crate::watcher::transport::ClientId;
 use crate::watcher::update::Update;
 
@@ -61,10 +61,10 @@ impl LocalServer {
     /// If another `run` has connected, forks a process that takes the server over for both, and
     /// returns our connection to it. `self` must then be dropped. A `run` whose job is draining is
     /// about to exit, and shares nothing.
-    pub fn share(&mut self) -> Option<Connection> {
+    pub fn share(&mut self) -> Option<WatcherConnection> {
         let listener = self.listener.as_ref().filter(|_| !self.server.is_draining())?;
         let second = listener.accept()?;
-        let forked = Connection::pair().and_then(|(ours, theirs)| {
+        let forked = WatcherConnection::pair().and_then(|(ours, theirs)| {
             process::fork(|| shared::serve(&mut self.server, listener, theirs, second))?;
             Ok(ours)
         });

@@ -10,7 +10,7 @@ use crate::linux::sys::process::PidFd;
 use crate::watcher::address::NodeAddress;
 use crate::watcher::protocol::{Reply, Request};
 use crate::watcher::server::PollSet;
-use crate::watcher::socket::{self, Connection, Incoming};
+use crate::watcher::socket::{self, Incoming, WatcherConnection};
 use crate::watcher::update::Update;
 
 /// How long to wait for the server's process, which someone may have stopped.
@@ -26,7 +26,7 @@ pub enum NotTracked {
 }
 
 pub struct RemoteServer {
-    connection: Connection,
+    connection: WatcherConnection,
     /// True for a shared watcher, and false for the node's.
     exits_when_unused: bool,
 }
@@ -38,7 +38,7 @@ impl RemoteServer {
         server.track(keeper, None).ok().map(|()| server)
     }
 
-    pub fn shared(connection: Connection) -> Self {
+    pub fn shared(connection: WatcherConnection) -> Self {
         Self { connection, exits_when_unused: true }
     }
 

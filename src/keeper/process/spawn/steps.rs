@@ -23,11 +23,11 @@ use crate::linux::sys::{descriptors, process, signals};
 use crate::linux::users::Identity;
 use crate::store::spool::JobAttempt;
 
-type Step = fn(&FirstProcess) -> Result<()>;
+type SetupStep = fn(&FirstProcess) -> Result<()>;
 
 /// All that comes before `exec`, in order, each with the name that its failure has in the record.
 /// A step that needs privilege goes before `become_user`, and one that opens a path after it.
-const STEPS: &[(StartStep, Step)] = &[
+const STEPS: &[(StartStep, SetupStep)] = &[
     (StartStep::Setup, |it| it.close_keeper_fds()),
     (StartStep::Setup, |it| it.join_cgroup()),
     (StartStep::Setup, |it| it.set_session_and_limits()),

@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 use zbus::Message;
 use zbus::zvariant::{DynamicType, OwnedObjectPath};
 
-use super::message::Received;
+use super::message::IncomingMessage;
 use crate::error::{Context, Error, ErrorKind};
 use crate::job::plain;
 
@@ -26,7 +26,7 @@ const NO_REPLY: &str = "org.freedesktop.DBus.Error.NoReply";
 const MAX_AUTH_LINE: u64 = 256;
 
 #[derive(Debug)]
-pub enum CallError {
+pub enum BusError {
     /// Worth another try, as this is what a `daemon-reexec` looks like.
     Disconnected,
     /// An error reply, with its D-Bus error name.
@@ -37,25 +37,25 @@ pub enum CallError {
     Failed(Error),
 }
 
-impl From<CallError> for Error {
-    fn from(error: CallError) -> Self {
+impl From<BusError> for Error {
+    fn from(error: BusError) -> Self {
         match error {
-            CallError::Disconnected => Self::new("systemd closed the connection"),
-            CallError::Refused { message, .. } => {
+            BusError::Disconnected => Self::new("systemd closed the connection"),
+            BusError::Refused { message, .. } => {
                 Self::new(format_args!("systemd refused: {}", plain(message)))
             }
-            CallError::Failed(error) => error,
+            BusError::Failed(error) => error,
         }
     }
 }
 
-impl From<zbus::Error> for CallError {
+impl From<zbus::Error> for BusError {
     fn from(error: zbus::Error) -> Self {
         Self::Failed(Error::new(format_args!("a message to or from systemd is malformed: {error}")))
     }
 }
 
-impl From<io::Error> for CallError {
+impl From<io::Error> for BusError {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::*;
         match (error.kind(), error.raw_os_error().map(Errno::from_raw)) {
@@ -68,21 +68,21 @@ impl From<io::Error> for CallError {
     }
 }
 
-pub struct Connection(BufReader<UnixStream>);
+pub struct BusConnection(BufReader<UnixStream>);
 
-impl Connection {
+impl BusConnection {
     /// Connects to the manager's private socket, where it sends every signal with no subscription.
-    pub async fn direct(socket: &Path) -> Result<Self, CallError> {
-        match Self::authenticate(socket).await.map_err(CallError::from) {
-            Err(CallError::Failed(cause)) => Err(cause)
+    pub async fn direct(socket: &Path) -> Result<Self, BusError> {
+        match Self::authenticate(socket).await.map_err(BusError::from) {
+            Err(BusError::Failed(cause)) => Err(cause)
                 .context(|| format!("cannot reach systemd at {}", plain(socket.display())))
-                .map_err(CallError::Failed),
+                .map_err(BusError::Failed),
             other => other,
         }
     }
 
     /// Connects to a message bus, and subscribes to the ends of systemd's jobs.
-    pub async fn through_bus(socket: &Path) -> Result<Self, CallError> {
+    pub async fn through_bus(socket: &Path) -> Result<Self, BusError> {
         let mut connection = Self::authenticate(socket).await?;
         let to_bus = |method| {
             Message::method_call("/org/freedesktop/DBus", method)?.destination(BUS)?.interface(BUS)
@@ -111,7 +111,7 @@ impl Connection {
         &mut self,
         method: &str,
         arguments: &(impl Serialize + DynamicType),
-    ) -> Result<Received, CallError> {
+    ) -> Result<IncomingMessage, BusError> {
         let call = Message::method_call("/org/freedesktop/systemd1", method)?;
         let call = call.destination(SYSTEMD)?.interface(MANAGER)?.build(arguments)?;
         self.exchange(call).await
@@ -119,9 +119,9 @@ impl Connection {
 
     /// Waits for the end of a systemd job that the last call queued. Gives its result, such as
     /// `done`.
-    pub async fn job_result(&mut self, job: &OwnedObjectPath) -> Result<String, CallError> {
+    pub async fn job_result(&mut self, job: &OwnedObjectPath) -> Result<String, BusError> {
         loop {
-            let message = Received::read(&mut self.0).await??;
+            let message = IncomingMessage::read(&mut self.0).await??;
             if message.member.as_deref() == Some("JobRemoved") {
                 let (_id, path, _unit, result): (u32, OwnedObjectPath, String, String) =
                     message.body()?;
@@ -132,22 +132,22 @@ impl Connection {
         }
     }
 
-    async fn exchange(&mut self, call: Message) -> Result<Received, CallError> {
+    async fn exchange(&mut self, call: Message) -> Result<IncomingMessage, BusError> {
         self.0.write_all(call.data()).await?;
         let serial = call.primary_header().serial_num().get();
         let reply = loop {
-            let message = Received::read(&mut self.0).await??;
+            let message = IncomingMessage::read(&mut self.0).await??;
             if message.reply_serial == Some(serial) {
                 break message;
             }
         };
         match reply.error_name.as_deref() {
             None => Ok(reply),
-            Some(NO_REPLY) => Err(CallError::Disconnected),
+            Some(NO_REPLY) => Err(BusError::Disconnected),
             Some(name) => {
                 // An error need not have a message.
                 let message = reply.body().unwrap_or_else(|_| name.to_owned());
-                Err(CallError::Refused { name: name.to_owned(), message })
+                Err(BusError::Refused { name: name.to_owned(), message })
             }
         }
     }

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use zbus::zvariant::{OwnedObjectPath, Value};
 
-use super::connection::{CallError, Connection};
+use super::connection::{BusConnection, BusError};
 use super::request::{SLICE, ScopeRequest};
 use crate::error::{Context, Error, ErrorKind, Result, fail};
 use crate::job::{Size, Span, plain};
@@ -110,12 +110,12 @@ impl Manager {
         let started = with_timeout(async {
             tokio::select! {
                 started = self.start_with_retries(&request, &unit) => started,
-                () = wait_until_in_scope(request.pid, &unit) => Ok(Start::Done),
+                () = wait_until_in_scope(request.pid, &unit) => Ok(StartResult::Done),
             }
         });
         match started.await.context(|| format!("cannot start {unit}"))? {
-            Start::Done => Ok(()),
-            Start::NameTaken => Err(ScopeError::NameTaken(unit)),
+            StartResult::Done => Ok(()),
+            StartResult::NameTaken => Err(ScopeError::NameTaken(unit)),
         }
     }
 
@@ -123,7 +123,7 @@ impl Manager {
     pub async fn stop_unit(&self, unit: &str) -> Result<()> {
         let asked = with_timeout(async {
             match self.open().await?.call("StopUnit", &(unit, "fail")).await {
-                Err(CallError::Refused { name, .. }) if name == NO_SUCH_UNIT => Ok(()),
+                Err(BusError::Refused { name, .. }) if name == NO_SUCH_UNIT => Ok(()),
                 answer => answer.map(drop),
             }
         });
@@ -141,15 +141,15 @@ impl Manager {
     }
 
     /// Prefers the private socket, which spares a trip through the bus and works without one.
-    async fn open(&self) -> Result<Connection, CallError> {
+    async fn open(&self) -> Result<BusConnection, BusError> {
         loop {
-            let direct = match Connection::direct(&self.private_socket).await {
+            let direct = match BusConnection::direct(&self.private_socket).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) => error,
             };
-            match (direct, Connection::through_bus(&self.bus_socket).await) {
+            match (direct, BusConnection::through_bus(&self.bus_socket).await) {
                 (_, Ok(connection)) => return Ok(connection),
-                (CallError::Disconnected, _) => sleep(RETRY_PAUSE).await,
+                (BusError::Disconnected, _) => sleep(RETRY_PAUSE).await,
                 (error, Err(_)) => return Err(error),
             }
         }
@@ -159,16 +159,18 @@ impl Manager {
         &self,
         request: &ScopeRequest,
         unit: &str,
-    ) -> Result<Start, CallError> {
+    ) -> Result<StartResult, BusError> {
         let mut asked_before = false;
         loop {
             match start_unit(&mut self.open().await?, request, unit).await {
-                Err(CallError::Disconnected) => asked_before = true,
+                Err(BusError::Disconnected) => asked_before = true,
                 // The unit may be ours, from a request whose answer was lost.
-                Ok(Start::NameTaken) if asked_before => {
+                Ok(StartResult::NameTaken) if asked_before => {
                     let arrived =
                         timeout(LOST_REPLY_TIMEOUT, wait_until_in_scope(request.pid, unit));
-                    return Ok(arrived.await.map_or(Start::NameTaken, |()| Start::Done));
+                    return Ok(arrived
+                        .await
+                        .map_or(StartResult::NameTaken, |()| StartResult::Done));
                 }
                 answer => return answer,
             }
@@ -177,12 +179,12 @@ impl Manager {
     }
 }
 
-enum Start {
+enum StartResult {
     Done,
     NameTaken,
 }
 
-async fn with_timeout<T>(work: impl Future<Output = Result<T, CallError>>) -> Result<T> {
+async fn with_timeout<T>(work: impl Future<Output = Result<T, BusError>>) -> Result<T> {
     match timeout(REQUEST_TIMEOUT.duration(), work).await {
         Ok(result) => Ok(result?),
         Err(_) => {
@@ -192,10 +194,10 @@ async fn with_timeout<T>(work: impl Future<Output = Result<T, CallError>>) -> Re
 }
 
 async fn start_unit(
-    connection: &mut Connection,
+    connection: &mut BusConnection,
     request: &ScopeRequest,
     unit: &str,
-) -> Result<Start, CallError> {
+) -> Result<StartResult, BusError> {
     let mut properties = request.properties();
     properties.push(("OOMPolicy", "continue".into()));
     let job: OwnedObjectPath = loop {
@@ -205,11 +207,11 @@ async fn start_unit(
             .await
         {
             Ok(reply) => break reply.body()?,
-            Err(CallError::Refused { name, .. }) if name == UNIT_EXISTS => {
-                return Ok(Start::NameTaken);
+            Err(BusError::Refused { name, .. }) if name == UNIT_EXISTS => {
+                return Ok(StartResult::NameTaken);
             }
             // Before systemd 253 a scope has no such setting, and outlives an OOM kill anyway.
-            Err(CallError::Refused { name, .. })
+            Err(BusError::Refused { name, .. })
                 if name == PROPERTY_READ_ONLY
                     && properties.pop_if(|(name, _)| *name == "OOMPolicy").is_some() => {}
             Err(error) => return Err(error),
@@ -217,9 +219,9 @@ async fn start_unit(
     };
     let result = connection.job_result(&job).await?;
     if result == "done" && is_in_scope(request.pid, unit) {
-        return Ok(Start::Done);
+        return Ok(StartResult::Done);
     }
-    Err(CallError::Failed(Error::new(format!(
+    Err(BusError::Failed(Error::new(format!(
         "systemd did not move process {} there (result: {}); see `journalctl --unit {unit}`",
         request.pid,
         plain(result)

@@ -22,7 +22,7 @@ const ERROR_NAME: u8 = 4;
 const REPLY_SERIAL: u8 = 5;
 const SIGNATURE: u8 = 8;
 
-pub struct Received {
+pub struct IncomingMessage {
     /// The name of the signal or method.
     pub member: Option<String>,
     /// Only an error has one.
@@ -37,7 +37,7 @@ fn context(first_byte: u8) -> zbus::Result<Context> {
     Ok(Context::new_dbus(EndianSig::try_from(first_byte)?.into(), 0))
 }
 
-impl Received {
+impl IncomingMessage {
     /// The outer error is the stream's, and the inner one says that the message is malformed.
     pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<zbus::Result<Self>> {
         let mut fixed = [0; FIXED_BYTES];
@@ -109,7 +109,7 @@ mod tests {
         let bytes = [signal(Endian::Little), signal(Endian::Big)].concat();
         let mut stream = &bytes[..];
         for _ in 0..2 {
-            let message = Received::read(&mut stream).await.unwrap().unwrap();
+            let message = IncomingMessage::read(&mut stream).await.unwrap().unwrap();
             assert_eq!(message.member.as_deref(), Some("Changed"));
             assert_eq!(message.body::<(u32, String)>().unwrap(), (7, "text".into()));
             assert!(message.body::<u32>().is_err());
@@ -121,12 +121,12 @@ mod tests {
     async fn a_message_that_is_cut_or_damaged_causes_no_panic() {
         let whole = signal(Endian::Little);
         for at in 0..whole.len() {
-            let cut = Received::read(&mut &whole[..at]).await.err().unwrap();
+            let cut = IncomingMessage::read(&mut &whole[..at]).await.err().unwrap();
             assert_eq!(cut.kind(), io::ErrorKind::UnexpectedEof);
             for byte in [0, 1, b'v', 0xff] {
                 let mut damaged = whole.clone();
                 damaged[at] = byte;
-                if let Ok(Ok(message)) = Received::read(&mut &damaged[..]).await {
+                if let Ok(Ok(message)) = IncomingMessage::read(&mut &damaged[..]).await {
                     drop(message.body::<(u32, String)>());
                 }
             }

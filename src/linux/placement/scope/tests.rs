@@ -8,7 +8,7 @@ use zbus::message::Builder;
 use zbus::names::UniqueName;
 use zbus::zvariant::{ObjectPath, OwnedValue};
 
-use super::message::Received;
+use super::message::IncomingMessage;
 use super::{Manager, ScopeError, ScopeRequest};
 use crate::error::Error;
 
@@ -34,11 +34,11 @@ impl Peer {
         Self { stream, serial: 0 }
     }
 
-    async fn expect(&mut self, method: &str) -> Received {
+    async fn expect(&mut self, method: &str) -> IncomingMessage {
         let mut start = [0; 12];
         self.stream.read_exact(&mut start).await.unwrap();
         self.serial = u32::from_ne_bytes(*start.last_chunk().unwrap());
-        let call = Received::read(&mut (&start[..]).chain(&mut self.stream)).await;
+        let call = IncomingMessage::read(&mut (&start[..]).chain(&mut self.stream)).await;
         let call = call.unwrap().unwrap();
         assert_eq!(call.member.as_deref(), Some(method));
         call
