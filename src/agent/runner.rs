@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::job::{Cause, EventKind, JobAction, JobId, Phase, Stop};
 use crate::keeper::client::ScopeMove;
 use crate::keeper::protocol::Request;
-use crate::lifecycle::{Order, Rules};
+use crate::lifecycle::{AttemptRules, Order};
 use crate::linux::clock;
 use crate::linux::placement::Placement;
 use crate::linux::sys::process;
@@ -111,7 +111,7 @@ impl Runner {
         }
     }
 
-    pub fn start(&mut self, id: JobId, slot: u32, rules: Rules) {
+    pub fn start(&mut self, id: JobId, slot: u32, rules: AttemptRules) {
         let claim = Claim { epoch: self.keepers.epoch().into(), slot };
         self.begin_attempt(id, Some(claim), |last_event| Attempt::start(rules, last_event));
     }
@@ -194,7 +194,7 @@ impl Runner {
         self.send_calls(id);
     }
 
-    fn launch(&mut self, id: AttemptId, keeper: Pid, rules: Rules) {
+    fn launch(&mut self, id: AttemptId, keeper: Pid, rules: AttemptRules) {
         let Some(job) = self.jobs.get(id.job) else { return };
         let Some(mut launch) = job.launch(rules, &self.placement, &self.settings) else {
             let error = Error::new("its environment was lost from the history");

@@ -18,7 +18,7 @@ use super::sensing::now;
 use crate::htcondor::config::{Config, Host};
 use crate::job::{Cause, Exit, JobId, JobSpec, Moment, Outcome, Phase, Signal, Size, Submission};
 use crate::keeper::CgroupPlace;
-use crate::lifecycle::{Input, Lifecycle, Order, Rules};
+use crate::lifecycle::{AttemptRules, Input, Lifecycle, Order};
 use crate::linux::placement::Placement;
 use crate::linux::placement::scope::Bus;
 use crate::policy::{Policy, Settings};
@@ -65,7 +65,7 @@ pub fn row(number: u64) -> Unfinished {
 }
 
 /// The life cycle of an attempt that policy has vacated.
-pub fn evicted(rules: &Rules) -> Lifecycle {
+pub fn evicted(rules: &AttemptRules) -> Lifecycle {
     let mut life = Lifecycle::new(Moment(0));
     let vacate = Input::Order(Order::Vacate { cause: Cause::Policy, reason: String::new() });
     let death = Input::MainExited(Some(Exit::Signal(Signal::TERM)));

@@ -35,10 +35,14 @@ fn write_all(directory: &Path, command: Command) -> std::io::Result<()> {
 
 /// `clap_complete` would offer hidden commands too.
 fn without_hidden_commands(command: &Command) -> Command {
+    // The commands beneath a deferred one, such as `node set`, exist only once it is built.
+    let mut built = command.clone();
+    built.build();
+    let shown = command.get_subcommands().filter(|command| !command.is_hide_set());
     Command::new("jobpen")
         .version(env!("CARGO_PKG_VERSION"))
         .args(command.get_arguments())
-        .subcommands(command.get_subcommands().filter(|command| !command.is_hide_set()))
+        .subcommands(shown.filter_map(|command| built.find_subcommand(command.get_name())))
 }
 
 #[cfg(test)]

@@ -35,8 +35,9 @@ use crate::job::{JobAction, plain};
 use crate::keeper::fork_server;
 use crate::watcher;
 
+// With `defer`, clap builds the options of the chosen command alone.
 #[derive(Parser)]
-#[command(name = "jobpen", version, about, args_override_self = true)]
+#[command(name = "jobpen", version, about, args_override_self = true, defer = true)]
 enum JobpenCommand {
     /// Run a command in a cgroup of its own, and leave nothing of it behind
     Run(run::RunArgs),

@@ -7,32 +7,28 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
-use nix::sys::stat::{Mode, umask};
-use nix::unistd::{alarm, chdir, dup2_stdin, getpid, setsid};
+use nix::unistd::{chdir, dup2_stdin, getpid, setsid};
 use serde::{Deserialize, Serialize};
 
+use super::append::Append;
 use super::assignment::{Assignment, become_keeper};
 use super::launch::{Launch, Resumption, StartMode};
 use super::process::Handles;
 use super::protocol::Message;
 use crate::error::{Context, Result};
-use crate::job::{InheritedLimits, OsText, Signal, plain};
+use crate::job::{InheritedLimits, Signal};
 use crate::linux::sys::{descriptors, process, signals};
-use crate::linux::users::Identity;
 use crate::store::spool::{self, Spool};
 
-/// The `argv[0]` that makes this program a fork server. Its keepers show it in `ps`.
+/// The agent starts its fork server by running this program again, with this `argv[0]`. Its keepers show it in `ps`.
 pub const ARGV0: &str = "jobpen-keeper";
 /// The name that `ps` shows, on which scripts may rely.
 const PROCESS_NAME: &std::ffi::CStr = c"jobpen-nursery";
-/// How long an append to a user's file may block.
-const APPEND_SECONDS: u32 = 30;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Work {
@@ -45,17 +41,8 @@ pub enum Work {
         spool: Spool,
         resumption: Resumption,
     },
-    /// Answered with [`Message::Reply`].
+    /// Write to a job event log. Answered with [`Message::Reply`].
     Append(Append),
-}
-
-/// Text for a file that a user named, and so is opened only as that user.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Append {
-    pub path: OsText,
-    pub identity: Option<Identity>,
-    pub umask: u32,
-    pub text: String,
 }
 
 /// Serves the socket on standard input until the agent closes it.
@@ -128,20 +115,4 @@ fn do_work(mut agent: &UnixStream) -> Result<()> {
     };
     let first_peer = Some(agent.try_clone().context(what)?);
     assignment.carry_out(Handles { spool: &spool, writer: &mut writer, first_peer }).map(drop)
-}
-
-impl Append {
-    fn perform(&self) -> Result<()> {
-        let what = || format!("cannot write the job event log {}", plain(&self.path));
-        SigSet::empty().thread_set_mask().context(what)?;
-        alarm::set(APPEND_SECONDS);
-        self.identity.as_ref().map_or(Ok(()), Identity::assume)?;
-        umask(Mode::from_bits_truncate(self.umask));
-        let mut options = std::fs::File::options();
-        options.append(true).create(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-        options
-            .open(self.path.path())
-            .and_then(|mut file| file.write_all(self.text.as_bytes()))
-            .context(what)
-    }
 }

@@ -1,6 +1,7 @@
-//! The keeper: one process for each job, which owns its life cycle, its deadlines and every write
-//! to its cgroup. `process` is the inside of that process, and `client` is how others deal with it.
+//! The keeper: one process for each job, which owns its life cycle, its deadlines and its
+//! cgroup. `process` is the inside of that process, and `client` is how others deal with it.
 
+mod append;
 mod assignment;
 pub mod client;
 pub mod fork_server;
@@ -10,6 +11,7 @@ pub mod protocol;
 #[cfg(test)]
 pub mod samples;
 
+pub use append::Append;
 pub use assignment::Assignment;
 pub use launch::{CallerState, CgroupPlace, Launch, Resumption, StartMode};
 pub use process::{JobEnd, RELEASE_STREAMS_AFTER, release_streams};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{Action, Input, Refusal};
-use super::rules::Rules;
+use super::rules::AttemptRules;
 use super::state::{LifecycleState, Stage};
 use super::transitions::Transition;
 use super::verdict::Verdict;
@@ -23,7 +23,7 @@ impl Lifecycle {
 
     pub fn step(
         &mut self,
-        rules: &Rules,
+        rules: &AttemptRules,
         input: Input,
         now: Moment,
     ) -> Result<Vec<Action>, Refusal> {
@@ -31,7 +31,7 @@ impl Lifecycle {
     }
 
     /// When the next [`Input::Tick`] is due.
-    pub fn deadline(&self, rules: &Rules) -> Option<Moment> {
+    pub fn deadline(&self, rules: &AttemptRules) -> Option<Moment> {
         self.0.deadline(rules)
     }
 
@@ -96,7 +96,7 @@ impl Lifecycle {
     }
 
     /// The ladder's step that is due and not yet sent.
-    pub fn unsent_signal(&self, rules: &Rules) -> Option<Signal> {
+    pub fn unsent_signal(&self, rules: &AttemptRules) -> Option<Signal> {
         self.0.unsent_signal(rules)
     }
 

@@ -17,5 +17,5 @@ mod verdict;
 
 pub use inputs::{Action, Input, Order, Refusal};
 pub use machine::Lifecycle;
-pub use rules::Rules;
+pub use rules::AttemptRules;
 pub use task::{TaskEnd, TaskKind};

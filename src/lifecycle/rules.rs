@@ -9,7 +9,7 @@ pub const LINGER: Span = Span::from_millis(200);
 
 /// What is fixed for the whole of a job's life.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
+pub struct AttemptRules {
     /// The main process's name, as events give it.
     pub program: String,
     pub ladder: Ladder,
@@ -20,7 +20,7 @@ pub struct Rules {
     pub killing_timeout: Span,
 }
 
-impl Rules {
+impl AttemptRules {
     pub const DEFAULT_KILLING_TIMEOUT: Span = Span::from_secs(30);
 
     pub fn new(spec: &JobSpec, ladder: Ladder) -> Self {

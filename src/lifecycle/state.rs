@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::Rules;
+use super::rules::AttemptRules;
 use super::task::{TaskKind, known_kinds};
 use crate::job::{
     Cause, Exit, Moment, OutOfMemory, Phase, Process, Signal, Span, StartFailure, Stop,
@@ -139,7 +139,7 @@ impl LifecycleState {
         self.stuck.is_some() && self.ended_at().is_none()
     }
 
-    pub fn unsent_signal(&self, rules: &Rules) -> Option<Signal> {
+    pub fn unsent_signal(&self, rules: &AttemptRules) -> Option<Signal> {
         match self.stage {
             Stage::Vacating { step, until: None, .. } if self.emptied_at.is_none() => {
                 rules.ladder.steps().get(step).map(|step| step.signal.signal())
@@ -166,7 +166,7 @@ impl LifecycleState {
             .map(|span| self.began + self.suspended_before + span)
     }
 
-    pub fn deadline(&self, rules: &Rules) -> Option<Moment> {
+    pub fn deadline(&self, rules: &AttemptRules) -> Option<Moment> {
         let retirement = match &self.stage {
             _ if self.emptied_at.is_some() => return None,
             Stage::Running => None,

@@ -10,7 +10,7 @@ use crate::job::{
 /// Stands in for the keeper and the kernel, and checks the promises at each action.
 struct Driver {
     job: Lifecycle,
-    rules: Rules,
+    rules: AttemptRules,
     now: Moment,
     frozen: bool,
     signals: Vec<(Moment, Signal)>,
@@ -25,7 +25,7 @@ impl Driver {
         let spec = JobSpec { command: vec!["work".into()], ..JobSpec::default() };
         let mut driver = Self {
             job: Lifecycle::new(Moment(0)),
-            rules: Rules::new(&spec, ladder.parse().unwrap()),
+            rules: AttemptRules::new(&spec, ladder.parse().unwrap()),
             now: Moment(0),
             frozen: false,
             signals: Vec::new(),

@@ -2,7 +2,7 @@
 
 use super::inputs::{Action, Input, Order, Refusal};
 use super::reasons::{self, KILL_ON_MAIN_EXIT};
-use super::rules::{LINGER, Rules};
+use super::rules::{AttemptRules, LINGER};
 use super::state::{LifecycleState, MainStatus, Retirement, Stage};
 use super::task::{TaskEnd, TaskKind};
 use super::verdict::Verdict;
@@ -19,13 +19,13 @@ const MAX_TASK_PIDS: usize = 4;
 /// One step of the life cycle, and the actions that it has called for so far.
 pub(super) struct Transition<'a> {
     job: &'a mut LifecycleState,
-    rules: &'a Rules,
+    rules: &'a AttemptRules,
     now: Moment,
     actions: Vec<Action>,
 }
 
 impl<'a> Transition<'a> {
-    pub fn new(job: &'a mut LifecycleState, rules: &'a Rules, now: Moment) -> Self {
+    pub fn new(job: &'a mut LifecycleState, rules: &'a AttemptRules, now: Moment) -> Self {
         Self { job, rules, now, actions: Vec::new() }
     }
 

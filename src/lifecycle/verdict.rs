@@ -1,7 +1,7 @@
 //! How a finished job ended: its outcome, one sentence, and an exit status.
 
 use super::reasons::{self, KILL_ON_MAIN_EXIT};
-use super::rules::Rules;
+use super::rules::AttemptRules;
 use super::state::LifecycleState;
 use crate::job::{Cause, Exit, Outcome, Phase, Signal, StartStep};
 
@@ -34,7 +34,7 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    pub fn summary(&self, rules: &Rules) -> String {
+    pub fn summary(&self, rules: &AttemptRules) -> String {
         if let Some(failure) = &self.0.start_failure {
             return failure.message.clone();
         }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::htcondor::classad::{Expr, Value, eval_alone};
 use crate::htcondor::config::{Config, Diagnostic, Expansion, Host, quoted};
 use crate::job::{Amount, CPUS, Limits, MEMORY, Resources, Size, Span, StopSignal};
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -70,7 +70,7 @@ impl Settings {
         Self {
             capacity,
             reserved_memory,
-            killing_timeout: time("KILLING_TIMEOUT", &brief, Rules::DEFAULT_KILLING_TIMEOUT),
+            killing_timeout: time("KILLING_TIMEOUT", &brief, AttemptRules::DEFAULT_KILLING_TIMEOUT),
             polling_interval: time("POLLING_INTERVAL", &brief, Span::from_secs(1)),
             shutdown_graceful_timeout: time(
                 "SHUTDOWN_GRACEFUL_TIMEOUT",

@@ -1,7 +1,7 @@
 //! What the scheduler asks its caller to do.
 
 use crate::job::JobId;
-use crate::lifecycle::{Order, Rules};
+use crate::lifecycle::{AttemptRules, Order};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
@@ -9,7 +9,7 @@ pub enum Decision {
     Start {
         job: JobId,
         slot: u32,
-        rules: Rules,
+        rules: AttemptRules,
         reason: String,
     },
     Order {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::job::Invalid;
+use crate::job::{Invalid, ResourceName};
 use crate::policy::{Rule, Settings};
 
 const MAX_OVERRIDES: usize = 1024;
@@ -22,8 +22,9 @@ impl Overrides {
                 return Err(Invalid(format!("an attribute has at most {MAX_BYTES} bytes")));
             }
             let rule = Rule::given(name, text)?;
-            // `Memory` is an attribute as well as a knob.
-            let mut settings = Settings::KNOBS.into_iter().filter(|knob| *knob != "MEMORY");
+            // A resource, such as `Memory`, is an attribute as well as a knob.
+            let is_resource = ResourceName::built_in().iter().any(|it| rule.name.is(it.as_str()));
+            let mut settings = Settings::KNOBS.into_iter().filter(|_| !is_resource);
             if let Some(knob) = settings.find(|knob| rule.name.is(knob)) {
                 return Err(Invalid(format!(
                     "{knob} is a setting, not an attribute; change it in the configuration, and reload"

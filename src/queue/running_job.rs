@@ -19,7 +19,7 @@ const COSTLY_STEPS: u64 = 4_000;
 pub struct Adopted {
     pub slot: u32,
     pub status: Status,
-    /// `Rules::grace` of the rules that it was started with.
+    /// `AttemptRules::grace` of the rules that it was started with.
     pub grace: Span,
     /// Since it last started, was suspended or continued, or changed its phase.
     pub unchanged_for: Span,

@@ -7,7 +7,7 @@ use super::rank::RankedJob;
 use super::submission::too_large;
 use crate::htcondor::classad::{Side, Value};
 use crate::job::{Ladder, Span, plain};
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::policy::slot::Slot;
 use crate::policy::{Knob, Now, brief};
 
@@ -111,17 +111,17 @@ impl<'a> SlotMatch<'a> {
 
     /// `MachineMaxVacateTime` caps every grace. It is also the grace of a job that names none, if
     /// the knob is set or the job comes from a submit file.
-    pub fn rules(&self) -> Rules {
+    pub fn rules(&self) -> AttemptRules {
         let (knobs, knob) = (self.knobs_once_started(), Knob::MachineMaxVacateTime);
         let (spec, settings) = (&self.job.ad.spec, self.machine.settings());
         let set = knobs.is_set(knob).then(|| knobs.number(knob)).flatten();
         let cap = set.or(knob.default().number()).map(Span::clamped);
         let takes_cap = set.is_some() || spec.process.is_some();
         let grace = cap.filter(|_| takes_cap).unwrap_or(Ladder::DEFAULT_GRACE);
-        Rules {
+        AttemptRules {
             grace_cap: cap,
             killing_timeout: settings.killing_timeout,
-            ..Rules::new(spec, spec.ladder_or(settings.kill_signal, grace))
+            ..AttemptRules::new(spec, spec.ladder_or(settings.kill_signal, grace))
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::error::{Context, Result, fail};
 use crate::job::{JobSpec, Ladder, Owner, Record, Signal, Span, StopSignal, current_environment};
 use crate::keeper::client::{ForkedKeeper, ScopeMove, discard_unstarted, replace_dead_keepers};
 use crate::keeper::{Assignment, Launch, StartMode};
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::linux::cgroup::settings;
 use crate::linux::clock;
 use crate::linux::placement::scope::Bus;
@@ -64,8 +64,10 @@ pub fn run(options: RunOptions) -> Result<Record> {
 
     let mut environment = current_environment();
     account.iter().for_each(|account| account.adapt_environment(&mut environment));
-    let mut rules = Rules::new(&spec, spec.ladder_or(StopSignal::TERM, Ladder::DEFAULT_GRACE));
-    rules.killing_timeout = options.killing_timeout.unwrap_or(Rules::DEFAULT_KILLING_TIMEOUT);
+    let mut rules =
+        AttemptRules::new(&spec, spec.ladder_or(StopSignal::TERM, Ladder::DEFAULT_GRACE));
+    rules.killing_timeout =
+        options.killing_timeout.unwrap_or(AttemptRules::DEFAULT_KILLING_TIMEOUT);
     let owner =
         account.as_ref().map_or(Owner { name: String::new(), uid: runs.uid }, Account::owner);
     let (submitted_at, unknown) = (clock::wall(), Default::default());

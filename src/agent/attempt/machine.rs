@@ -7,7 +7,7 @@ use crate::agent::mailbox::RETRY;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Cause, Event, EventKind, Stop};
 use crate::keeper::client::{Follower, KeeperStatus, KeeperUpdate};
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::store::spool::Replay;
 
 /// How often a start may fail, for reasons that are not the job's, before the job is given up.
@@ -19,11 +19,11 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 enum Start {
     /// The history does not have the claim yet.
-    Unclaimed(Rules),
+    Unclaimed(AttemptRules),
     /// No keeper has the job, so it can still be cancelled.
-    Claimed(Rules),
+    Claimed(AttemptRules),
     /// A keeper was told to start the job, and may have.
-    Launched(Rules),
+    Launched(AttemptRules),
     /// The job is never started again.
     Done,
 }
@@ -59,7 +59,7 @@ pub struct Attempt {
 
 impl Attempt {
     /// A new attempt of a job whose last event has the number `last_event`.
-    pub fn start(rules: Rules, last_event: u64) -> (Self, Vec<Effect>) {
+    pub fn start(rules: AttemptRules, last_event: u64) -> (Self, Vec<Effect>) {
         let mut attempt = Self::new(Start::Unclaimed(rules), last_event);
         let effects = attempt.go_on(None);
         (attempt, effects)
@@ -164,7 +164,7 @@ impl Attempt {
         }
     }
 
-    fn advance_start(&mut self, next: fn(Rules) -> Start) {
+    fn advance_start(&mut self, next: fn(AttemptRules) -> Start) {
         self.start = match std::mem::replace(&mut self.start, Start::Done) {
             Start::Unclaimed(rules) | Start::Claimed(rules) | Start::Launched(rules) => next(rules),
             Start::Done => Start::Done,

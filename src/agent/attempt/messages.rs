@@ -10,7 +10,7 @@ use crate::job::{Cause, Event, Stop};
 use crate::keeper::Resumption;
 use crate::keeper::client::KeeperStatus;
 use crate::keeper::protocol::Message;
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::store::spool::Replay;
 
 /// Where the answer to a call goes. It is dropped if the attempt ends first.
@@ -35,11 +35,11 @@ pub enum Effect {
     /// Answered with [`Input::ClaimStored`].
     StoreClaim,
     /// Fork a keeper, and move it to a scope if jobs have them. Answered with [`Input::Forked`].
-    ForkToStart(Rules),
+    ForkToStart(AttemptRules),
     /// Answered with [`Input::Forked`].
     ForkToReplace,
     /// Tell the new keeper to start the job.
-    Launch(Pid, Rules),
+    Launch(Pid, AttemptRules),
     /// Tell the new keeper to take the job over.
     Resume(Resumption),
     /// Answered at once with [`Input::Probed`] or [`Input::ProbeFailed`].

@@ -11,7 +11,7 @@ use crate::job::{
     StartFailure, StartStep, plain,
 };
 use crate::keeper::Launch;
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::linux::clock;
 use crate::linux::placement::Placement;
 use crate::policy::Settings;
@@ -209,7 +209,7 @@ impl ActiveJob {
     /// What a keeper starts the job with. `None` if the history has lost its environment.
     pub fn launch(
         &self,
-        rules: Rules,
+        rules: AttemptRules,
         placement: &Placement,
         settings: &Settings,
     ) -> Option<Launch> {

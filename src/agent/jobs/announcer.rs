@@ -10,7 +10,7 @@ use super::event_logs::{EventLogs, LogName};
 use super::log_marks::LogMarks;
 use crate::htcondor::event_log;
 use crate::job::{Event, EventKind};
-use crate::keeper::fork_server::Append;
+use crate::keeper::Append;
 
 /// How many batches of events a follower may fall behind.
 const FOLLOWER_BACKLOG: usize = 4096;

@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::error::Result;
 use crate::job::{JobId, OsText, plain};
-use crate::keeper::fork_server::Append;
+use crate::keeper::Append;
 
 /// How long a submission or a job's end waits for its entry.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);

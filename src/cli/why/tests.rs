@@ -7,10 +7,10 @@ use crate::job::{
     Cause, Coverage, Death, EventKind, Exit, JobSpec, Ladder, Limit, Moment, OnMainExit, OomScope,
     OutOfMemory, Owner, Process, Size, Span, StartFailure, StartStep, StuckProcess, Suspender,
 };
-use crate::lifecycle::{Action, Input, Lifecycle, Order, Rules};
+use crate::lifecycle::{Action, AttemptRules, Input, Lifecycle, Order};
 
 struct Play {
-    rules: Rules,
+    rules: AttemptRules,
     lifecycle: Lifecycle,
     record: Record,
     events: Vec<Event>,
@@ -39,7 +39,7 @@ impl Play {
         };
         let (now, owner) = (Moment(0), Owner { name: "user".into(), uid: 1000 });
         Self {
-            rules: Rules::new(&spec, Ladder::default()),
+            rules: AttemptRules::new(&spec, Ladder::default()),
             lifecycle: Lifecycle::new(now),
             record: Record::pending(JobId::Agent(17), &spec, &owner, time(now)),
             events: Vec::new(),

@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 use super::connection::{AsyncConnection, into_async};
 use crate::error::{Context, Result, fail};
 use crate::job::plain;
-use crate::keeper::fork_server::{ARGV0, Append, Work};
+use crate::keeper::append::Append;
+use crate::keeper::fork_server::{ARGV0, Work};
 use crate::keeper::protocol::Message;
 use crate::store::spool;
 

@@ -4,14 +4,14 @@ use nix::unistd::Pid;
 
 use crate::error::{Context, Result};
 use crate::job::{JobId, JobSpec};
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::linux::placement::ScopePlan;
 use crate::linux::placement::scope::{Bus, Manager};
 
 pub struct ScopeMove(ScopePlan);
 
 impl ScopeMove {
-    pub fn new(id: JobId, spec: &JobSpec, rules: &Rules) -> Self {
+    pub fn new(id: JobId, spec: &JobSpec, rules: &AttemptRules) -> Self {
         Self(ScopePlan::new(id, spec, rules))
     }
 

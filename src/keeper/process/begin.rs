@@ -55,6 +55,7 @@ pub fn start(launch: Launch, mode: StartMode, handles: Handles) -> Result<JobEnd
     let is_transparent = matches!(mode, StartMode::Transparent(_));
     let mut is_watched = launch.is_watched;
     if let Some(run) = first_peer.as_mut().filter(|_| is_transparent) {
+        // `run` sends one byte once it has set up crash watching: 1 if crashes are watched.
         let mut byte = [0];
         if run.read_exact(&mut byte).is_err() {
             ready = Err(Error::new("`jobpen run` was killed before the job started"));

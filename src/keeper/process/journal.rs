@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::peers::Peers;
 use crate::job::{Coverage, Event, EventKind, Findings, JobId, Moment, Signal, Size, Usage, plain};
-use crate::lifecycle::{Action, Input, Lifecycle, Refusal, Rules};
+use crate::lifecycle::{Action, AttemptRules, Input, Lifecycle, Refusal};
 use crate::linux::clock;
 use crate::store::spool::{self, MainId, State, VERSION, Writer};
 
@@ -49,7 +49,7 @@ impl<'a> Journal<'a> {
 
     pub fn step(
         &mut self,
-        rules: &Rules,
+        rules: &AttemptRules,
         input: Input,
         now: Moment,
     ) -> Result<Vec<Action>, Refusal> {
@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn the_main_process_tasks_and_deaths_by_our_signals_are_no_findings() {
-        let rules = Rules::new(&JobSpec::default(), Ladder::default());
+        let rules = AttemptRules::new(&JobSpec::default(), Ladder::default());
         let died = |pid, signal| {
             let death = Death::new(Process { pid, command: None }, Exit::Signal(signal));
             Findings { failures: vec![death], ..Findings::default() }

@@ -10,7 +10,7 @@ use nix::unistd::{Pid, geteuid, getpid};
 
 use crate::error::{Context, Error, ErrorKind, Result, fail};
 use crate::job::{JobId, JobName, JobSpec, Limits, Span, plain};
-use crate::lifecycle::Rules;
+use crate::lifecycle::AttemptRules;
 use crate::linux::cgroup::{Cgroup, Controller, Mount, settings};
 use crate::linux::dirs;
 
@@ -36,7 +36,7 @@ pub enum Placement {
 pub struct ScopePlan(ScopeRequest);
 
 impl ScopePlan {
-    pub fn new(id: JobId, spec: &JobSpec, rules: &Rules) -> Self {
+    pub fn new(id: JobId, spec: &JobSpec, rules: &AttemptRules) -> Self {
         /// Time to freeze the job before each signal, and to clean up after it.
         const SLACK: Span = Span::from_secs(30);
         let name = spec.name.as_ref().map_or(rules.program.as_str(), JobName::as_str);

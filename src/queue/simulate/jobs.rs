@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::scenario::{Consumption, SimulatedJobSpec};
 use crate::job::{EventKind, Exit, JobSpec, Moment, Signal, Size, Span};
-use crate::lifecycle::{Action, Input, Lifecycle, Rules};
+use crate::lifecycle::{Action, AttemptRules, Input, Lifecycle};
 use crate::policy::JobReadings;
 
 pub struct Program {
@@ -19,7 +19,7 @@ pub struct Program {
 
 pub struct SimulatedAttempt {
     pub life: Lifecycle,
-    rules: Rules,
+    rules: AttemptRules,
     /// When the program will have saved its work after a signal, and exits.
     saved_at: Option<Moment>,
     /// The CPU seconds used, and the running time, when the load last changed.
@@ -33,7 +33,7 @@ impl Program {
         Self { spec, runs: submit.runs, saves: submit.saves, load, uses, attempt: None }
     }
 
-    pub fn start(&mut self, rules: Rules, now: Moment) {
+    pub fn start(&mut self, rules: AttemptRules, now: Moment) {
         let life = Lifecycle::new(now);
         self.attempt =
             Some(SimulatedAttempt { life, rules, saved_at: None, cpu: (0.0, Span::ZERO) });

@@ -9,7 +9,7 @@ use crate::job::{
     Coverage, Event, Findings, JobId, JobSpec, Limit, OsText, Owner, Phase, Record, Signal, Span,
     Usage,
 };
-use crate::lifecycle::{Lifecycle, Rules};
+use crate::lifecycle::{AttemptRules, Lifecycle};
 use crate::linux::cgroup::{CgroupRef, OomCounts};
 use crate::linux::clock;
 use crate::store::UnknownFields;
@@ -36,7 +36,7 @@ pub struct JobAttempt {
     /// `run` leaves the name empty, as looking it up would slow every start.
     pub owner: Owner,
     pub submitted_at: Timestamp,
-    pub rules: Rules,
+    pub rules: AttemptRules,
     /// What a newer release has in the header, this job included.
     #[serde(skip)]
     pub unknown: UnknownFields,

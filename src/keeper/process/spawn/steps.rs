@@ -135,7 +135,8 @@ impl FirstProcess<'_> {
         SigSet::empty().thread_set_mask().context(|| "cannot unblock signals")
     }
 
-    /// The keeper postpones a freeze until this step, so no step before it may block.
+    /// Tells the keeper that its descriptors are closed here. The keeper postpones a freeze until
+    /// then, so no step before this one may block.
     fn allow_freezing(&self) -> Result<()> {
         self.reporter.detached();
         Ok(())
