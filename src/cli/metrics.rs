@@ -133,7 +133,7 @@ const NODE_METRICS: [MetricDefinition<Node>; 6] = [
 ];
 
 const JOB_METRICS: [MetricDefinition<Record>; 13] = [
-    ("suspended", "Whether anyone holds the job.", |job| flag(!job.suspended_by.is_empty())),
+    ("suspended", "Whether the job is suspended.", |job| flag(!job.suspended_by.is_empty())),
     ("stuck", "Whether the job has outlasted a kill.", |job| flag(job.stuck)),
     ("start_time_seconds", "When the job started.", |job| epoch_seconds(job.started_at)),
     ("deadline_seconds", "When a time limit, retirement or grace ends.", |job| {
