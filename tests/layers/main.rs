@@ -83,3 +83,16 @@ fn the_checks_see_through_exports_macros_and_module_names() {
     assert_eq!(Vec::from_iter(circles(&source)), ["job/a, job/b"]);
     assert_eq!(source.foreign_impls(), ["job/b has methods of A"]);
 }
+
+#[test]
+fn the_map_has_the_layers_in_order_and_names_only_files_that_exist() {
+    let map = include_str!("../../docs/architecture.md");
+    let table = map.split("\n#").find(|section| section.starts_with("# Folders")).unwrap();
+    let rows = table.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once("/`")?.0));
+    assert_eq!(Vec::from_iter(rows), LAYERS[1..LAYERS.len() - 1]);
+
+    let source = glob::Pattern::escape(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
+    let exists = |name: &str| glob::glob(&format!("{source}/**/{name}")).unwrap().next().is_some();
+    let files = map.split('`').skip(1).step_by(2).filter(|name| name.ends_with(".rs"));
+    assert_none("missing files", files.filter(|name| !exists(name)).map(String::from));
+}
