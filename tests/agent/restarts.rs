@@ -228,6 +228,26 @@ fn jobs_that_wait_behind_a_burst_of_starts_outlast_a_reboot() {
 }
 
 #[test]
+fn a_power_cut_in_a_burst_of_starts_loses_no_job_that_was_still_waiting() {
+    let mut node = Node::new("NUM_CPUS = 1\nSTART = Open =?= true");
+    let agent = node.describe()["pid"].clone();
+    node.write("cut", format!("echo $PPID >keeper; kill -9 {agent}"));
+    let quick = |count| format!("executable = /bin/true\narguments =\nqueue {count}\n");
+    let cut = "executable = /bin/sh\narguments = cut\nqueue\n";
+    node.write("burst.sub", [quick(40), cut.into(), quick(20)].concat());
+    node.ok("submit --file burst.sub");
+    // The agent may be killed before it answers.
+    node.jobpen("node set Open=true");
+    await_death(&agent);
+    node.stop(libc::SIGKILL);
+    await_death(&std::fs::read_to_string(node.path("keeper")).unwrap().parse().unwrap());
+    std::fs::remove_dir_all(node.runtime()).unwrap();
+    node.start();
+    assert_eq!(node.wait("41")["outcome"], "lost");
+    node.ok("wait $(seq 42 61)");
+}
+
+#[test]
 fn a_job_that_was_claimed_as_it_arrived_and_not_started_outlasts_a_reboot() {
     let mut node = Node::new("START = TARGET.Held =!= true");
     let mut wire = Wire::to_agent(&node);
