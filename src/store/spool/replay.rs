@@ -19,7 +19,7 @@ pub struct Replay {
 
 impl Replay {
     /// Applies an entry, which may repeat events or be older than what is known.
-    pub fn add(&mut self, entry: Entry) {
+    fn add(&mut self, entry: Entry) {
         let known = self.events.last().map_or(0, |event| event.seq);
         self.events.extend(entry.events.into_iter().filter(|event| event.seq > known));
         if entry.state.seq >= self.state.seq {
