@@ -19,7 +19,9 @@ pub fn current_record(jobs: &mut JobClient, job: &str) -> Result<Record> {
 /// `None` if only an agent that is away can give it.
 pub(super) fn record_unless_away(jobs: &mut JobClient, job: &str) -> Result<Option<Record>> {
     let is_of_run = matches!(job.parse(), Ok(JobId::Run(_)));
-    let is_away = !is_of_run && (jobs.is_agent_down() || jobs.has_closed_history());
+    // The system's agent may answer while the caller's own is down, and then there is none to await.
+    let is_missing = jobs.agent().is_none() && (jobs.is_agent_down() || jobs.has_closed_history());
+    let is_away = !is_of_run && is_missing;
     let id = SharedNames::default().resolve(jobs, job, "jobpen list --batch");
     match id.and_then(|id| look(jobs, id)) {
         Err(error) if is_away || error.kind() == ErrorKind::Disconnected => Ok(None),

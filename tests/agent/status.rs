@@ -4,7 +4,7 @@ use libc::{SIGKILL, SIGUSR2};
 use serde_json::json;
 
 use crate::node::{Node, OBEDIENT};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, User};
 
 #[track_caller]
 fn assert_status(node: &Node, job: &str, status: &str) {
@@ -75,6 +75,24 @@ fn it_waits_for_an_agent_that_restarts() {
     asker.expect_err("the agent is down");
     node.start();
     asker.finish().exits(0).prints("running\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_does_not_wait_for_the_callers_own_agent_while_the_systems_answers() {
+    let mut node = Node::stopped(Sandbox::of(User::named("nobody")), "");
+    node.start();
+    node.run("mkdir -p .local/state/jobpen; echo unfinished >.local/state/jobpen/history.db");
+    let User { uid, gid, .. } = User::named("nobody");
+    let script = format!(
+        "mount -t tmpfs none /run && ln -s $JOBPEN_RUNTIME_DIR /run/jobpen || exit 9
+         unset JOBPEN_RUNTIME_DIR JOBPEN_STATE_DIR
+         ask='setpriv --reuid {uid} --regid {gid} --clear-groups jobpen'
+         $ask list; $ask status 7"
+    );
+    node.write("ask.sh", script);
+    let asker = node.spawn_as(User::current(), "unshare --mount --propagation private sh ask.sh");
+    asker.finish().exits(1).says("the agent is down").says("no job 7");
 }
 
 #[test]
