@@ -90,6 +90,7 @@ impl StagingStep<'_> {
             return;
         }
         self.job.staging.due.remove(0);
+        self.job.task_restarts = 0;
         match end {
             TaskEnd::Succeeded if kind == TaskKind::SaveCheckpoint => {
                 self.job.staging.has_saved = true;

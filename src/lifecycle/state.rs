@@ -110,7 +110,7 @@ pub(super) struct LifecycleState {
     /// The clean-up tasks that have yet to end, in order.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "known_kinds")]
     pub cleanup: Vec<TaskKind>,
-    /// How often this keeper has started a task again that somebody killed.
+    /// How often this keeper has started the present task again, as somebody killed it.
     #[serde(skip)]
     pub task_restarts: u8,
     /// The processes of the latest tasks.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::job::{CopiedFiles, HookKind, Signal, Span};
 
-/// How often a keeper starts a clean-up or a copy again after a SIGKILL, such as the OOM killer's.
+/// How often a keeper starts a prolog, a copy or a clean-up again after a SIGKILL, such as the OOM
+/// killer's.
 pub(super) const MAX_RESTARTS: u8 = 2;
 
 /// A job has at most one task of each kind at a time.

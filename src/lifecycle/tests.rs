@@ -267,6 +267,21 @@ fn a_cleanup_that_is_killed_is_started_twice_more_and_then_given_up() {
 }
 
 #[test]
+fn each_task_has_its_own_restarts() {
+    let (mut driver, kinds) = (Driver::new("TERM:5s"), [TaskKind::Epilog, REMOVAL]);
+    kinds.into_iter().for_each(|kind| driver.feed(Input::CleanupNeeded(kind)));
+    driver.end(Some(Exit::Code(3)));
+    for kind in kinds {
+        let killed = || TaskEnd::Killed { activity: activity(), signal: Signal::KILL };
+        for end in [killed(), killed(), TaskEnd::Succeeded] {
+            driver.feed(Input::TaskEnded { kind, end });
+        }
+    }
+    assert_eq!((driver.tasks.len(), driver.warnings.len()), (6, 0));
+    assert_eq!(driver.record().exit_status, Some(3));
+}
+
+#[test]
 fn neither_time_nor_an_order_during_the_cleanup_changes_how_the_job_ended() {
     let mut driver = cleaning_up();
     let order = Input::Order(suspend(Suspender::Operator));

@@ -421,6 +421,7 @@ impl<'a> Transition<'a> {
         self.actions.extend(failure.map(|reason| Action::Report(EventKind::Warning, reason)));
         if self.is_current_cleanup(kind) {
             self.job.cleanup.remove(0);
+            self.job.task_restarts = 0;
             self.continue_cleanup();
         }
     }
