@@ -247,6 +247,9 @@ impl Settings {
         self.capacity = [disk].into_iter().chain(self.capacity.iter()).collect();
     }
 
+    /// Those of [`Self::KNOBS`] whose values are no expressions.
+    pub const TEXT_KNOBS: [&str; 3] = [execute::KNOB, "JOBPEN_KILL_SIG", OrderKind::KNOB];
+
     /// The value in force of one of [`Self::KNOBS`], as a file would write it.
     pub fn show(&self, knob: &str) -> Option<String> {
         let seconds = |span: Span| span.seconds().to_string();

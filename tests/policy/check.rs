@@ -42,6 +42,19 @@ fn an_overlap_has_a_witness_that_eval_confirms() {
 }
 
 #[test]
+fn a_finding_ends_with_what_is_so() {
+    for (config, end) in [
+        ("USER_JOB_WRAPPER = wrap.sh", "no job starts unless it is one"),
+        ("START = Activity != \"Idel\"", "Suspended, Busy, Retiring, Vacating, Killing, Idle"),
+        ("PREEMPT = JobStartDate > 3600", "write time() - JobStartDate"),
+    ] {
+        let found = findings(config);
+        let has_end = |finding: &Value| finding["message"].as_str().unwrap().ends_with(end);
+        assert!(found.iter().any(has_end), "{found:#?}");
+    }
+}
+
+#[test]
 fn sound_policies_have_no_findings() {
     for config in [
         include_str!("../../examples/desktop.conf"),

@@ -23,6 +23,15 @@ fn templates_agree_with_htcondor() {
 }
 
 #[test]
+fn a_setting_that_is_no_expression_is_a_string() {
+    let config = "EXECUTE = /srv/execute\nJOBPEN_QUEUE_ORDER = fair\nJOBPEN_KILL_SIG = USR1";
+    let values = ["execute", "JOBPEN_QUEUE_ORDER", "JOBPEN_KILL_SIG"].map(|knob| {
+        with_config(config, &["eval", "--json", "--knob", knob]).json()["value"].take()
+    });
+    assert_eq!(values, ["/srv/execute", "fair", "SIGUSR1"]);
+}
+
+#[test]
 fn eval_knows_only_what_it_is_given() {
     let eval = |arguments: &[&str]| policy(&[], &[&["eval"], arguments].concat()).out;
     assert_eq!(eval(&["{KeyboardIdle, Cpus, Owner}"]), "{undefined, undefined, undefined}\n");

@@ -12,6 +12,7 @@ use crate::htcondor::classad::{Ad, Context, Expr, Name, Side};
 use crate::htcondor::config::{Config, Expansion, closest, quoted};
 use crate::job::plain;
 use crate::linux::sensors;
+use crate::policy::Settings;
 use crate::policy::{Explainer, Knob, Policy, Rule, Rulebook, ValueTree, brief, knob_names};
 use crate::queue::simulate::assignment;
 
@@ -88,10 +89,12 @@ fn knob(config: &Config, policy: &Policy, book: &Rulebook, name: &str) -> Result
         return Ok(rule.clone());
     }
     let default = Knob::ALL.iter().find(|knob| knob.name().eq_ignore_ascii_case(name));
-    let setting = policy.settings.show(&name.to_ascii_uppercase());
+    let upper = name.to_ascii_uppercase();
+    let (setting, is_text) =
+        (policy.settings.show(&upper), Settings::TEXT_KNOBS.contains(&&*upper));
     let expr = match (default, setting, config.get(name)?) {
         (Some(knob), ..) => knob.default().into(),
-        (_, Some(text), _) if name.eq_ignore_ascii_case("JOBPEN_KILL_SIG") => text.as_str().into(),
+        (_, Some(text), _) if is_text => text.as_str().into(),
         (_, Some(text), _) => expression(config, &text)?.expr,
         (.., Some(source)) => return Ok(Rule::expanded(name, source)?.into()),
         (.., None) => {

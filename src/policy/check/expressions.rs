@@ -142,8 +142,10 @@ fn timestamp_as_duration(left: &Expr, op: BinaryOp, right: &Expr) -> Option<Stri
 /// `Activity == "Suspend"`, or `Activity == Busy`.
 fn impossible_value(book: &Rulebook, left: &Expr, op: BinaryOp, right: &Expr) -> Option<String> {
     let Kind::Attribute(_, attribute) = left.ungrouped().kind() else { return None };
-    let (_, words) =
-        ENUMERATED.iter().find(|(name, _)| attribute.is(name) && book.rule(attribute).is_none())?;
+    let domain =
+        ENUMERATED.iter().find(|it| attribute.is(it.name) && book.rule(attribute).is_none())?;
+    let given = [domain.of_running_job, domain.others].concat();
+    let words = [&given, domain.only_in_htcondor].concat();
     let is_exact = match op {
         BinaryOp::Is | BinaryOp::Isnt => true,
         BinaryOp::Equal | BinaryOp::NotEqual => false,
@@ -157,7 +159,7 @@ fn impossible_value(book: &Rulebook, left: &Expr, op: BinaryOp, right: &Expr) ->
         Kind::Literal(Value::Str(text)) => {
             let same =
                 |word: &&str| **word == **text || !is_exact && word.eq_ignore_ascii_case(text);
-            let values = format!("its values are {}", words[..words.len() - 2].join(", "));
+            let values = format!("its values are {}", given.join(", "));
             (!words.iter().any(same))
                 .then(|| format!("{attribute} is never {}; {values}", plain(right)))
         }

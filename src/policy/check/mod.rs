@@ -18,6 +18,7 @@ use std::path::Path;
 use finding::MAX_FINDINGS;
 pub use finding::{Finding, Severity};
 
+use super::hooks::WRAPPER;
 use super::rules::{Policy, Rulebook};
 use super::{execute, mounts};
 use crate::htcondor::config::{Config, Host};
@@ -38,11 +39,9 @@ pub fn check(
         Finding::warning("configuration", warning.place.clone(), warning.message.clone())
     }));
     findings.extend(policy.doubts.iter().map(|doubt| {
-        Finding::warning(
-            "bad-value",
-            doubt.place.clone(),
-            format!("{}; it is ignored", doubt.message),
-        )
+        // A bad wrapper stays in force, and its own message says what follows from that.
+        let effect = if doubt.message.starts_with(WRAPPER) { "" } else { "; it is ignored" };
+        Finding::warning("bad-value", doubt.place.clone(), format!("{}{effect}", doubt.message))
     }));
     findings.extend(knobs::unknown_knobs(config, &policy));
     findings.extend(ignored::find(config, &policy));

@@ -147,10 +147,8 @@ fn around(mut thresholds: Vec<f64>, is_whole: bool) -> Vec<f64> {
 /// `is_ours` if jobpen supplies the attribute.
 fn values(name: &Name, is_ours: bool, seen: AttributeUses) -> Vec<Value> {
     let is = |names: &[&str]| names.iter().any(|it| name.is(it));
-    if let Some((_, words)) = ENUMERATED.iter().find(|(attribute, _)| name.is(attribute)) {
-        // Those of a job that has started and is not being stopped.
-        let possible = if name.is("State") { 1 } else { 2 };
-        return words[..possible].iter().map(|word| Value::from(*word)).collect();
+    if let Some(domain) = ENUMERATED.iter().find(|it| name.is(it.name)) {
+        return domain.of_running_job.iter().map(|word| Value::from(*word)).collect();
     }
     let text = name.as_str().to_ascii_lowercase();
     let is_real = ["loadavg", "pressure", "cpususage", "cpu"].iter().any(|it| text.ends_with(it));
