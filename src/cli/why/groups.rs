@@ -14,6 +14,8 @@ pub enum Fate {
     Failed(Outcome, Option<i32>),
     /// By `--fail-on-crash`.
     Crashed,
+    /// Its command succeeded, and its outputs did not all come back.
+    TransferFailed,
     Withdrawn,
     DependencyFailed,
     Stuck,
@@ -40,7 +42,9 @@ impl Fate {
         };
         match outcome {
             _ if job.has_succeeded() => Self::Succeeded,
-            Outcome::Exited if job.exit_code == Some(job.success_exit_code) => Self::Crashed,
+            Outcome::Exited if job.exit_code == Some(job.success_exit_code) => {
+                if job.transfer_failure.is_some() { Self::TransferFailed } else { Self::Crashed }
+            }
             Outcome::Exited => Self::Failed(outcome, job.exit_code.map(i32::from)),
             Outcome::Signaled => Self::Failed(outcome, job.signal.map(|signal| signal.number())),
             Outcome::NotStarted if lacks_dependency(job) => Self::DependencyFailed,
@@ -55,6 +59,7 @@ impl Fate {
             Self::Succeeded => "succeeded",
             Self::Failed(outcome, _) => outcome.word(),
             Self::Crashed => "crashed",
+            Self::TransferFailed => "transfer-failed",
             Self::Withdrawn => "withdrawn",
             Self::DependencyFailed => "dependency-failed",
             Self::Stuck => "stuck",
@@ -68,7 +73,14 @@ impl Fate {
 
     /// Whether the job has finished without success.
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Failed(..) | Self::Crashed | Self::Withdrawn | Self::DependencyFailed)
+        matches!(
+            self,
+            Self::Failed(..)
+                | Self::Crashed
+                | Self::TransferFailed
+                | Self::Withdrawn
+                | Self::DependencyFailed
+        )
     }
 
     /// Whether the job needs nobody's attention.
@@ -93,6 +105,7 @@ impl Group<'_> {
             Fate::Failed(Outcome::Exited, Some(code)) => format!("failed with exit code {code}"),
             Fate::Failed(outcome, _) => ending(outcome, None, self.first.signal, number),
             Fate::Crashed => "failed as a process crashed".into(),
+            Fate::TransferFailed => "failed as outputs did not come back".into(),
             Fate::Withdrawn => format!("{was} withdrawn from the queue"),
             Fate::DependencyFailed => "never started, as a dependency failed".into(),
             Fate::Faulted => format!("{is} held by a fault"),

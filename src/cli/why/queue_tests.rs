@@ -178,6 +178,12 @@ fn a_batch_has_a_group_for_each_fate() {
 }
 
 #[test]
+fn a_batch_blames_no_crash_for_outputs_that_did_not_come_back() {
+    let job = Record { transfer_failure: Some("the disk is full".into()), ..exited(1, 0) };
+    assert_eq!(batch([job], 0).verdict, "1 failed as outputs did not come back (101).");
+}
+
+#[test]
 fn many_failures_take_little_room() {
     let job = |task| exited(task, u8::from(task <= 50 || task % 2 == 0));
     let why = batch((1..=10_000).map(job), 0);
