@@ -11,7 +11,7 @@ use super::{dry_run, interactive};
 use crate::agent::api::{Array, Submitted};
 use crate::client::{self, CheckedFile};
 use crate::error::Result;
-use crate::job::{JobSpec, OsText, plain};
+use crate::job::{JobSpec, OsText, is_device, plain};
 
 #[derive(clap::Args)]
 pub struct SubmitArgs {
@@ -98,8 +98,7 @@ pub fn run(mut args: SubmitArgs, meant_file: impl FnOnce() -> String) -> Result<
 }
 
 fn warn_of_shared_files(spec: &JobSpec) {
-    let is_shared =
-        |name: &&OsText| !name.bytes().contains(&b'%') && !name.path().starts_with("/dev");
+    let is_shared = |name: &&OsText| !name.bytes().contains(&b'%') && !is_device(name.path());
     if let Some(name) = spec.output.iter().chain(&spec.error).find(is_shared) {
         note(format!("warning: every job will overwrite {}; put %a in that name", plain(name)));
     }

@@ -38,6 +38,7 @@ fn an_array_has_a_job_for_each_number_with_files_of_its_own() {
     assert_in(&node.ok("list --batch 2"), "ID  TASK  NAME");
     assert_in(&node.ok("list --batch 1"), "ID  NAME");
     node.jobpen("submit --array 1-2 --output same true").exits(0).says("overwrite same; put %a");
+    node.jobpen("submit --hold --array 1-2 --output /dev/shm/same true").says("overwrite /dev/shm");
     node.ok("wait --batch 6");
 }
 

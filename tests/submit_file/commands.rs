@@ -90,10 +90,13 @@ fn memory_grows_by_a_step_up_to_a_limit() {
 #[test]
 fn a_variable_that_the_job_will_not_get_is_named_and_still_shown() {
     let dir = SubmitDir::new();
-    let text = "executable = run.sh\nenvironment = \"TMPDIR=/a HOME=/b _CONDOR_SLOT=$(Process)\"";
+    let text = "executable = run.sh\nenvironment = \"JOBPEN_CPUS=4 TMPDIR=/a HOME=/b _CONDOR_SLOT=$(Process)\"";
     let warnings = dir.warnings(&format!("{text}\nqueue 2"));
     assert_eq!(warnings.lines().count(), 1, "{warnings}");
-    assert!(warnings.contains("job.sub:2:") && warnings.contains(" TMPDIR, _CONDOR_SLOT when"));
+    assert!(
+        warnings.contains("job.sub:2:")
+            && warnings.contains(" JOBPEN_CPUS, TMPDIR, _CONDOR_SLOT when")
+    );
     assert_eq!(dir.jobs(format!("{text}\nqueue"))[0]["env"]["TMPDIR"], "/a");
 }
 

@@ -11,10 +11,13 @@ use crate::htcondor::config::{Diagnostic, quoted};
 use crate::job::{OsText, TextList, variables};
 
 /// A job gets jobpen's values of these, whatever the file says.
-const SET_AT_START: [&str; 11] = [
+const SET_AT_START: [&str; 14] = [
     "BATCH_SYSTEM",
+    "JOBPEN_ATTEMPT",
+    "JOBPEN_CPUS",
     "JOBPEN_JOB_ID",
     "JOBPEN_SCRATCH",
+    "JOBPEN_SLOT",
     "TEMP",
     "TMP",
     "TMPDIR",
