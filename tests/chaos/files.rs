@@ -31,8 +31,7 @@ pub fn submit(world: &World, rng: &mut Rng) {
          jobpen_grace = 200ms
          queue\n"
     );
-    let client = world.sandbox.spawn(&format!("exec jobpen submit --file - <<'END'\n{file}END"));
-    let Some(id) = world.finish(client).out.strip_suffix('\n').map(String::from) else {
+    let Some(id) = world.submit_file(&file).pop() else {
         return nap(rng, 200);
     };
     acknowledge(world, &name, &id);

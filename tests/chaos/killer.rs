@@ -21,14 +21,10 @@ RANK = Urgent =?= true
 MaxJobRetirementTime = 0.1
 ";
 /// Parts of the errors that the faults of this test cause.
-const EXPECTED_ERRORS: [&str; 6] = [
-    "old configuration",
-    "disk is full",
-    "admits no more jobs",
-    "and is restored with",
-    "cannot be restored",
-    "No such file",
-];
+const EXPECTED_ERRORS: [&str; 3] = ["old configuration", "disk is full", "admits no more jobs"];
+/// The same for an agent whose files have been deleted.
+const ERRORS_OF_DELETION: [&str; 3] =
+    ["and is restored with", "cannot be restored", "No such file"];
 /// From here on the agent is left alive, so that a leak of descriptors can show.
 const LAST_AGENT: f64 = 0.75;
 
@@ -39,13 +35,16 @@ pub struct Killer<'a> {
     /// The lines that name the hooks.
     hooks: String,
     agent: Option<Process>,
+    /// Whether the present agent has had files deleted.
+    has_deleted: bool,
     watcher: Option<Process>,
 }
 
 impl<'a> Killer<'a> {
     pub fn new(world: &'a World) -> Self {
         let (boards, hooks) = (make_boards(&world.sandbox), hooks::make(&world.sandbox));
-        let mut killer = Self { world, boards, hooks, agent: None, watcher: None };
+        let mut killer =
+            Self { world, boards, hooks, agent: None, has_deleted: false, watcher: None };
         killer.start();
         killer
     }
@@ -72,9 +71,12 @@ impl<'a> Killer<'a> {
         self.world.agents_stopped.fetch_add(1, Relaxed);
         self.agent().signal(signal);
         let output = self.world.finish(self.agent.take().unwrap());
-        let is_error = |line: &&str| {
-            line.contains(" ERROR ") && !EXPECTED_ERRORS.iter().any(|it| line.contains(it))
-        };
+        let mut expected = EXPECTED_ERRORS.to_vec();
+        if std::mem::take(&mut self.has_deleted) {
+            expected.extend(ERRORS_OF_DELETION);
+        }
+        let is_error =
+            |line: &&str| line.contains(" ERROR ") && !expected.iter().any(|it| line.contains(it));
         let errors = output.err.lines().filter(is_error).map(|line| format!("the agent: {line}"));
         self.world.books.lock().unwrap().faults.extend(errors);
         match signal {
@@ -206,7 +208,10 @@ impl<'a> Killer<'a> {
             18 => disks::fill(self.world, rng, |rng| {
                 self.kill_one(rng, "jobpen-keeper", "keepers killed")
             }),
-            19 => disks::delete(self.world, rng),
+            19 => {
+                self.has_deleted = true;
+                disks::delete(self.world, rng);
+            }
             20 => self.world.sandbox.write(hooks::FAIL, ""),
             16 | 17 if geteuid().is_root() => self.toggle_watcher(),
             _ => self.kill_one(rng, "jobpen-keeper", "keepers killed"),

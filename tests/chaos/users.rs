@@ -65,8 +65,7 @@ fn submit_file(world: &World, count: usize) -> Vec<String> {
          log = log\nqueue name in ({})\n",
         names.join(", ")
     );
-    let client = world.sandbox.spawn(&format!("exec jobpen submit --file - <<'END'\n{file}END"));
-    let ids: Vec<String> = world.finish(client).out.lines().map(String::from).collect();
+    let ids = world.submit_file(&file);
     names.iter().zip(&ids).for_each(|(name, id)| acknowledge(world, name, id));
     ids
 }

@@ -109,6 +109,13 @@ impl World {
         self.finish(self.sandbox.spawn(&format!("exec jobpen {arguments}")))
     }
 
+    /// Gives the ids that were printed.
+    #[track_caller]
+    pub fn submit_file(&self, file: &str) -> Vec<String> {
+        let output = self.jobpen(&format!("submit --file - <<'END'\n{file}END"));
+        output.out.lines().map(String::from).collect()
+    }
+
     /// Repeats a command until it works, or finds that its job is not there.
     #[track_caller]
     pub fn insist(&self, arguments: &str) -> Output {
