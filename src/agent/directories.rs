@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::jobs::Jobs;
+use super::jobs::{ActiveJob, Jobs};
 use super::mailbox::{Mailbox, RETRY, on_thread};
 use crate::error::Result;
 use crate::keeper::DirectoryPlan;
+use crate::policy::Settings;
 use crate::store::scratch::{self, DirectoryName, FoundDirectory, Maker};
 use crate::store::spool::JobAttempt;
 
@@ -71,12 +72,25 @@ impl JobDirectories {
         self.sweep();
     }
 
-    pub fn plan(&mut self, execute: &Path, job: &JobAttempt) -> DirectoryPlan {
+    /// `None` if the attempt needs no directory.
+    pub fn plan(
+        &mut self,
+        job: &ActiveJob,
+        attempt: &JobAttempt,
+        settings: &Settings,
+    ) -> Option<DirectoryPlan> {
+        let JobAttempt { spec, rules, .. } = attempt;
+        if !(spec.has_scratch() || rules.starts_later() || settings.mounts_under_scratch) {
+            return None;
+        }
         self.may_exist = true;
-        if job.attempt > 1 {
+        if attempt.attempt > 1 {
             self.sweep();
         }
-        DirectoryPlan::new(execute, self.maker, job)
+        let mut plan = DirectoryPlan::new(&settings.execute, self.maker, attempt);
+        // `EXECUTE` may have changed since it was saved.
+        plan.checkpoint = job.queued().standing.checkpoint.clone().unwrap_or(plan.checkpoint);
+        Some(plan)
     }
 
     /// Sweeps follow one another with a rest between them, however often this is called.

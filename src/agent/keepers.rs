@@ -20,7 +20,7 @@ use super::unspooled::{HeldSpools, find_cgroups};
 use crate::error::{Error, Result};
 use crate::job::InheritedLimits;
 use crate::keeper::client::{
-    AsyncConnection, ForkServerClient, KeeperProcess, KeeperStatus, Probe, ScopeMove,
+    AsyncConnection, ForkServerClient, KeeperLookup, KeeperProcess, KeeperStatus, ScopeMove,
     discard_unstarted,
 };
 use crate::keeper::fork_server::Work;
@@ -186,7 +186,10 @@ impl Keepers {
         let fork = self.check_node().map(|()| self.fork(scope));
         self.starting.extend(fork.is_ok().then_some(id));
         self.completions.spawn(async move {
-            let forked = async { fork?.await }.await;
+            let forked = match fork {
+                Ok(fork) => fork.await,
+                Err(error) => Err(error),
+            };
             (id, Completion::Forked(claim.await.and(forked)))
         });
     }
@@ -204,7 +207,8 @@ impl Keepers {
         async move {
             let (keeper, connection) = server.fork().await?;
             if let Some((scopes, scope)) = scope {
-                scopes.move_keeper(&scope, keeper).await?;
+                // It is large, and each start would otherwise carry several copies of it.
+                Box::pin(scopes.move_keeper(&scope, keeper)).await?;
             }
             Ok((keeper, connection))
         }
@@ -232,29 +236,29 @@ impl Keepers {
 
     /// Connects to the keeper if it listens. If it is dead, this also gives the spool's lock, to
     /// hold while the input's effects are carried out.
-    pub fn probe(&mut self, id: AttemptId, attempt: &Attempt) -> (Input, Option<Writer>) {
-        let probe = Probe::new(&self.spool(id), true).and_then(|mut probe| {
-            if let Some(stream) = probe.stream {
+    pub fn look_up(&mut self, id: AttemptId, attempt: &Attempt) -> (Input, Option<Writer>) {
+        let lookup = KeeperLookup::new(&self.spool(id), true).and_then(|mut lookup| {
+            if let Some(stream) = lookup.stream {
                 let peer = getsockopt(&stream, sockopt::PeerCredentials).ok();
                 self.connect(id, AsyncConnection::new(stream)?, peer.map(|peer| peer.pid()));
                 self.unspooled.remove(&id);
-            } else if probe.status != KeeperStatus::Unknown
+            } else if lookup.status != KeeperStatus::Unknown
                 && let Some(keeper) =
                     self.unspooled.remove(&id).or_else(|| self.process(id, attempt))
                 && let Some(held) = keeper.spool()
             {
                 // Asked first, so that the spool of a keeper that has ended is read to its end.
                 let has_ended = keeper.has_ended();
-                probe.replay = held.replay();
+                lookup.replay = held.replay();
                 if !has_ended {
                     keeper.ask_to_restore_files()?;
-                    probe.status = KeeperStatus::Unknown;
+                    lookup.status = KeeperStatus::Unknown;
                     self.unspooled.insert(id, keeper);
                 }
             }
-            Ok((Input::Probed(probe.status, probe.replay), probe.lock))
+            Ok((Input::LookedUp(lookup.status, lookup.replay), lookup.lock))
         });
-        probe.unwrap_or_else(|error| (Input::ProbeFailed(error), None))
+        lookup.unwrap_or_else(|error| (Input::LookupFailed(error), None))
     }
 
     fn connect(&mut self, id: AttemptId, connection: AsyncConnection, pid: Option<i32>) {
@@ -342,8 +346,8 @@ mod tests {
             let spool = keepers.spool(id);
             let _lock = spool.create().unwrap();
             let listener = UnixListener::bind(spool.socket()).unwrap();
-            let probed = keepers.probe(id, &Attempt::adopt(None, 0).0);
-            assert!(matches!(probed, (Input::Probed(KeeperStatus::Listening, _), None)));
+            let found = keepers.look_up(id, &Attempt::adopt(None, 0).0);
+            assert!(matches!(found, (Input::LookedUp(KeeperStatus::Listening, _), None)));
 
             let mut keeper = listener.accept().unwrap().0;
             keeper.write_all(b"\"drain\"\n").unwrap();

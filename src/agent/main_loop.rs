@@ -13,9 +13,10 @@ use super::jobs::Jobs;
 use super::mailbox::sleep_until;
 use super::node_store::NodeStore;
 use super::prerequisites::PastFailures;
-use super::recovery::{Recovered, adopted};
+use super::recovery::Recovered;
 use super::runner::{Report, Runner};
 use super::sensing::{Sensing, now};
+use super::status::adopted;
 use crate::error::Error;
 use crate::job::{EventKind, GPUS, Invalid, Inventory, JobId, Phase, Record, Size, plain};
 use crate::keeper::protocol::Request;
@@ -114,7 +115,7 @@ impl Agent {
     fn take_calls(&mut self, first: LoopCall, calls: &mut mpsc::UnboundedReceiver<LoopCall>) {
         for call in [first].into_iter().chain(std::iter::from_fn(|| calls.try_recv().ok())) {
             call(self);
-            while let Some(report) = self.runner.take_report() {
+            while let Some(report) = self.runner.pop_report() {
                 self.take_report(report);
             }
         }
@@ -140,7 +141,7 @@ impl Agent {
                 inventory.into_iter().for_each(|it| self.set_inventory(GPUS, it));
             }
             Report::Gone(id) => {
-                self.queue_mut().set_aside(id, now());
+                self.queue_mut().leave_to_newer_release(id, now());
                 self.intake.release(id);
             }
         }
@@ -154,7 +155,7 @@ impl Agent {
         let sequel = self.queue_mut().conclude(&record, may_run_again, now());
         match sequel {
             Sequel::Stay(_) if is_known => {}
-            Sequel::Stay(_) => self.queue.set_aside(id, now()),
+            Sequel::Stay(_) => self.queue.leave_to_newer_release(id, now()),
             Sequel::Finish | Sequel::Remove(_) => self.intake.release(id),
         }
         self.runner.jobs_mut().follow(record, sequel);

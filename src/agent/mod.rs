@@ -6,6 +6,7 @@
 mod access;
 pub mod api;
 mod attempt;
+mod configuration;
 mod crashes;
 mod directories;
 mod gpus;
@@ -20,6 +21,7 @@ mod mailbox;
 mod main_loop;
 mod node_store;
 mod open_files;
+mod planned_stops;
 mod prerequisites;
 mod presence;
 mod probes;
@@ -34,6 +36,7 @@ mod server;
 mod shutdown;
 mod signals;
 mod startup;
+mod status;
 mod systemd;
 #[cfg(test)]
 mod tests;

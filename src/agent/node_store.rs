@@ -27,11 +27,11 @@ impl NodeStore {
     pub fn state(&self, scheduler: &Scheduler) -> Write {
         let (boot, moment, time) = (self.boot.clone(), clock::now(), clock::wall());
         let (users, turns_owed_in) =
-            (scheduler.recent_use(moment), scheduler.turns_owed_in(moment));
+            (scheduler.machine().recent_use().by_user(moment), scheduler.turns_owed_in(moment));
         Write::Node(NodeState {
-            draining: scheduler.is_draining(),
+            draining: scheduler.machine().is_draining(),
             halted_by: scheduler.halted_by().map(String::from),
-            overrides: scheduler.overrides(),
+            overrides: scheduler.machine().overrides().texts(),
             recent_use: Some(StoredUse { boot, moment, time, users, turns_owed_in }),
             kept_first: scheduler.kept_first().collect(),
         })

@@ -18,6 +18,7 @@ use crate::error::{Context, Result, fail};
 use crate::job::plain;
 use crate::linux::dirs;
 use crate::linux::lock::DirectoryLock;
+use crate::linux::socket_files;
 use crate::linux::stamp::FileId;
 use crate::linux::sys::descriptors;
 use crate::store::history::{StoredJobs, mark_queue};
@@ -34,7 +35,7 @@ pub struct Presence {
 }
 
 fn has_listener(socket: &Path) -> bool {
-    dirs::with_socket_path(socket, |path| UnixStream::connect(path)).is_ok()
+    socket_files::with_socket_path(socket, |path| UnixStream::connect(path)).is_ok()
 }
 
 impl Presence {
@@ -87,7 +88,8 @@ impl Presence {
     }
 
     fn publish_socket(&mut self) -> Result<UnixListener> {
-        let listener = dirs::publish_socket(&self.socket(), |path| UnixListener::bind(path))?;
+        let listener =
+            socket_files::publish_socket(&self.socket(), |path| UnixListener::bind(path))?;
         self.own_socket = FileId::at(&self.socket());
         Ok(listener)
     }

@@ -11,12 +11,10 @@ use super::jobs::AttemptId;
 use super::keepers::Keepers;
 use super::unspooled::{FoundCgroup, HeldSpools, find_cgroups};
 use crate::error::{Error, ErrorKind, Result};
-use crate::job::{EventKind, JobId, JobSpec, Moment, Owner, Phase, Span, Standing};
-use crate::keeper::client::{KeeperStatus, Probe};
-use crate::lifecycle::Lifecycle;
+use crate::job::{JobId, JobSpec, Moment, Owner, Span, Standing};
+use crate::keeper::client::{KeeperLookup, KeeperStatus};
 use crate::linux::clock;
-use crate::policy::{Settings, Status};
-use crate::queue::Adopted;
+use crate::policy::Settings;
 use crate::store::history::{Claim, Database, History, NodeState, QueuedJob, Unfinished};
 use crate::store::spool::{JobAttempt, Replay};
 
@@ -108,7 +106,7 @@ async fn read_spool(
 ) -> Result<Option<Result<Replay>>> {
     let spool = keepers.spool(id);
     let error = loop {
-        let Probe { status, replay, lock, .. } = Probe::by_lock(&spool)?;
+        let KeeperLookup { status, replay, lock, .. } = KeeperLookup::by_lock(&spool)?;
         match (replay.transpose(), status) {
             (Some(Ok(replay)), _) => return Ok(Some(Ok(replay))),
             (Some(Err(error)), _) => break error,
@@ -245,46 +243,4 @@ fn unspooled(mut row: Unfinished, epoch: &str) -> Unspooled {
         _ => None,
     };
     Unspooled { row, was_claimed: claim.is_some(), lost }
-}
-
-/// A job whose outputs are being copied, or that is being cleaned up, counts as being killed, as
-/// policy has nothing left to ask of it.
-pub fn status_of(life: &Lifecycle) -> Status {
-    let status = Status::of(life, clock::now());
-    let phase = if life.is_over() { status.phase.max(Phase::Killing) } else { status.phase };
-    Status { phase, ..status }
-}
-
-/// A job of a newer release keeps its resources, takes no orders, and cannot be preempted.
-pub fn set_aside_status() -> Status {
-    Status { phase: Phase::Killing, stuck: true, ..status_of(&Lifecycle::new(clock::now())) }
-}
-
-/// What the scheduler is told of a job that has started.
-pub fn adopted(row: &Unfinished, spool: Option<&Replay>) -> Adopted {
-    let unknown = Lifecycle::new(clock::now());
-    let status = status_of(spool.map_or(&unknown, |spool| &spool.state.life));
-    let events = spool.map_or(&[][..], |spool| &spool.events);
-    let is_change = |kind| {
-        use EventKind::{Crashed, Flapping, MainExited, Reclaimed, Signaled, Warning};
-        !matches!(kind, Signaled | Crashed | Warning | Flapping | Reclaimed | MainExited)
-    };
-    // A keeper of an earlier release has only the dates of its events.
-    let by_dates = || {
-        let last_change = events.iter().rfind(|event| is_change(event.event))?;
-        Some(Span::clamped(clock::wall().duration_since(last_change.time).as_secs_f64()))
-    };
-    let changed_at = spool.and_then(|spool| spool.state.changed_at);
-    Adopted {
-        slot: row.job.claim.as_ref().map_or(0, |claim| claim.slot),
-        resources: match (spool, &row.job.claim) {
-            (Some(spool), _) => spool.header.resources.held(),
-            (None, claim) => claim.as_ref().map(|it| it.resources.clone()).unwrap_or_default(),
-        },
-        // If it has finished, its attempt says so next, as for any job.
-        status: Status { phase: status.phase.min(Phase::Killing), ..status },
-        grace: spool.map_or(Span::ZERO, |spool| spool.header.job.rules.grace()),
-        unchanged_for: changed_at.map(|at| clock::now() - at).or_else(by_dates).unwrap_or_default(),
-        flapped: events.iter().any(|event| event.event == EventKind::Flapping),
-    }
 }

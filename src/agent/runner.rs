@@ -15,10 +15,11 @@ use super::gpus::{GpuNews, Gpus};
 use super::jobs::{ActiveJob, AttemptId, Jobs, Next};
 use super::keeper_checks::KeeperChecks;
 use super::keepers::{Keepers, warn_if_failed};
-use super::mailbox::{Mailbox, RETRY};
+use super::mailbox::Mailbox;
+use super::planned_stops::PlannedStops;
 use super::rate_limit::RateLimiter;
-use super::recovery::{set_aside_status, status_of};
 use super::sampling::Sampler;
+use super::status::{set_aside_status, status_of};
 use crate::error::{Error, Result};
 use crate::job::{
     Cause, EventKind, Inventory, JobAction, JobId, Phase, PlannedStop, Record, Stop, StopPurpose,
@@ -33,7 +34,7 @@ use crate::linux::sys::process;
 use crate::policy::{Settings, Status};
 use crate::queue::Briefing;
 use crate::store::history::Claim;
-use crate::store::spool::{JobAttempt, Replay};
+use crate::store::spool::Replay;
 
 /// What the scheduler must be told.
 pub enum Report {
@@ -66,8 +67,7 @@ pub struct Runner {
     reports: VecDeque<Report>,
     /// The answers to the reclaims that policy asked for.
     reclaimed: Mailbox<(JobId, Result<()>)>,
-    /// The stops that the queue has planned, each with whether the history has it now.
-    stops: Mailbox<(AttemptId, PlannedStop, Result<()>)>,
+    stops: PlannedStops,
     /// What a shutdown has told every job, kept for keepers that were not there to hear it.
     shutdown_order: Option<Order>,
     /// Dropped once no job is busy.
@@ -95,7 +95,7 @@ impl Runner {
             settings,
             reports: VecDeque::new(),
             reclaimed: Mailbox::default(),
-            stops: Mailbox::default(),
+            stops: PlannedStops::default(),
             shutdown_order: None,
             idle: Vec::new(),
         }
@@ -132,7 +132,7 @@ impl Runner {
             if !self.idle.is_empty() && !self.jobs.is_busy() {
                 self.idle.clear();
             }
-            if let Some(report) = self.take_report() {
+            if let Some(report) = self.pop_report() {
                 return report;
             }
             // Keepers go first, so that a crash is judged by the job's latest state.
@@ -165,7 +165,11 @@ impl Runner {
                 }
                 event = self.sampler.next() => self.sampler.advance(event, &self.jobs),
                 step = self.directories.next() => self.directories.advance(step, &self.jobs),
-                (id, stop, stored) = self.stops.next() => self.stop_if_stored(id, stop, stored),
+                write = self.stops.next() => {
+                    if let Some((id, stop)) = self.stops.advance(write, &self.jobs) {
+                        self.vacate(id, stop);
+                    }
+                }
                 (id, reclaimed) = self.reclaimed.next() => {
                     if let Err(error) = reclaimed {
                         self.note(id, EventKind::Warning, format!("JOBPEN_SUSPEND_RECLAIM: {error}"));
@@ -176,7 +180,7 @@ impl Runner {
     }
 
     /// A report that needs no wait, such as of a queued job that a call has just ended.
-    pub fn take_report(&mut self) -> Option<Report> {
+    pub fn pop_report(&mut self) -> Option<Report> {
         self.reports.pop_front()
     }
 
@@ -244,9 +248,9 @@ impl Runner {
                     resumption.sessions = sessions_of_orphans(&resumption.suspects);
                     self.keepers.resume(id, resumption);
                 }
-                Effect::Probe => {
+                Effect::FindKeeper => {
                     let Some(attempt) = self.jobs.attempt(id) else { continue };
-                    let (input, _lock) = self.keepers.probe(id, attempt);
+                    let (input, _lock) = self.keepers.look_up(id, attempt);
                     self.step(id, input);
                 }
                 Effect::KillJob => {
@@ -298,17 +302,9 @@ impl Runner {
         if let Err(error) = self.gpus.prepare(&mut launch, &self.jobs) {
             return self.step(id, Input::NodeFault(error));
         }
-        launch.mounts = self.settings.mounts.clone();
-        let JobAttempt { spec, rules, .. } = &launch.job;
-        if spec.has_scratch() || rules.starts_later() || self.settings.mounts_under_scratch {
-            let mut plan = self.directories.plan(&self.settings.execute, &launch.job);
-            // `EXECUTE` may have changed since it was saved.
-            plan.checkpoint = job.queued().standing.checkpoint.clone().unwrap_or(plan.checkpoint);
-            launch.directory = Some(plan);
-        }
+        launch.directory = self.directories.plan(job, &launch.job, &self.settings);
         launch.is_watched = self.crashes.track(id.job, keeper);
-        let mut limits = (*job.queued().inherited_limits).clone();
-        limits.nice += i32::from(launch.job.rules.nice_increment);
+        let limits = job.process_limits(&launch.job.rules);
         self.keepers.launch(id, launch, limits);
     }
 
@@ -363,27 +359,10 @@ impl Runner {
 
     /// Vacates a job once the history says what is to follow.
     pub fn stop(&mut self, id: JobId, stop: PlannedStop) {
-        let Some(attempt) = self.jobs.get(id).map(ActiveJob::attempt_id) else { return };
-        let stored = self.jobs.store(id);
-        self.stops.spawn(async move {
-            let stored = stored.await;
-            if stored.is_err() {
-                tokio::time::sleep(RETRY).await;
-            }
-            (attempt, stop, stored)
-        });
+        self.stops.store(id, stop, &self.jobs);
     }
 
-    fn stop_if_stored(&mut self, id: AttemptId, stop: PlannedStop, stored: Result<()>) {
-        // The attempt that was meant may have ended before the decision was carried out.
-        let planned =
-            self.jobs.get(id.job).and_then(|job| job.queued().standing.planned_stop.as_ref());
-        if self.jobs.attempt(id).is_none() || planned != Some(&stop) {
-            return;
-        }
-        if stored.is_err() {
-            return self.stop(id.job, stop);
-        }
+    fn vacate(&mut self, id: AttemptId, stop: PlannedStop) {
         let PlannedStop { cause, reason, purpose } = stop;
         if !self.cancel_attempt(id.job, stop_before_start(cause, reason.clone())) {
             if purpose == StopPurpose::Return {

@@ -1,6 +1,6 @@
 //! The agent's own signals. None of them is passed on to a job.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -8,6 +8,7 @@ use nix::sys::signal::SigSet;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::configuration::load_policy;
 use super::handle::AgentHandle;
 use super::mailbox::{on_thread, sleep_until};
 use super::main_loop::Agent;
@@ -16,14 +17,11 @@ use super::scopes::{Scopes, reserve_memory};
 use super::shutdown::{Mode, ShutdownStep, Timeouts};
 use super::systemd::notify;
 use crate::error::{Context, Result};
-use crate::htcondor::config::Config;
 use crate::job::{Cause, Signal, Span, plain};
 use crate::lifecycle::Order;
-use crate::linux::mounts::flaw_of_mount_point;
+use crate::linux::clock;
 use crate::linux::placement::scope::Bus;
 use crate::linux::sys::signals;
-use crate::linux::{clock, sensors};
-use crate::policy::{self, Policy};
 
 const CAUGHT: [Signal; 7] = [
     Signal::CHLD,
@@ -68,21 +66,6 @@ impl AgentSignals {
         })
         .await
     }
-}
-
-/// Reads the configuration, and gives with it what `policy check` finds.
-pub fn load_policy(named: Option<&Path>) -> Result<(Policy, Vec<String>)> {
-    let host = sensors::host()?;
-    let config = Config::load(named, &host)?;
-    let mut policy = Policy::compile(&config, &host)?;
-    let findings = policy::check(&config, &host, flaw_of_mount_point);
-    let mut warnings = Vec::from_iter(findings.iter().map(|finding| plain(finding).to_string()));
-    // It leaves out the files of running jobs. Those are added before anything depends on it.
-    match sensors::disk_space(&policy.settings.execute, &[]) {
-        Ok(space) => policy.settings.set_disk_space(space, true),
-        Err(error) => warnings.push(error.to_string()),
-    }
-    Ok((policy, warnings))
 }
 
 /// Returns when the agent is to exit.

@@ -12,6 +12,7 @@ use nix::sys::stat::{Mode, umask};
 use sd_notify::NotifyState;
 use tokio::task::{LocalSet, spawn_local};
 
+use super::configuration::load_policy;
 use super::directories::JobDirectories;
 use super::handle::AgentHandle;
 use super::intake::Intake;
@@ -26,7 +27,7 @@ use super::runner::Runner;
 use super::scopes::{Scopes, reserve_memory};
 use super::sensing::now;
 use super::server::Server;
-use super::signals::{self, AgentSignals, load_policy};
+use super::signals::{self, AgentSignals};
 use super::systemd::{activated_socket, feed_watchdog, notify};
 use super::{logging, recovery};
 use crate::error::{Context, Result};

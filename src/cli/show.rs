@@ -13,13 +13,11 @@ use super::cells::{headings, or_dash, time};
 use super::job_state::state;
 use super::output::{self, local_time, note, say, say_json, shorten};
 use super::sparklines::Sparkline;
-use super::why::{BatchWhy, Why, earlier_attempts, has_advice_on_requests};
+use super::why::{BatchWhy, Why, earlier_attempts, has_advice_on_requests, limit_value};
 use crate::client::output::ErrorExcerpt;
 use crate::client::{Batch, JobClient, SharedNames};
 use crate::error::Result;
-use crate::job::{
-    AttemptSummary, Hold, Limit, Record, Requests, Series, Size, Span, plain, shell_words,
-};
+use crate::job::{AttemptSummary, Hold, Limit, Record, Requests, Series, Span, plain, shell_words};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::{clock, procs};
 
@@ -140,14 +138,7 @@ fn joined<T: ToString>(items: impl IntoIterator<Item = T>, omitted: u64) -> Opti
 }
 
 fn limit((name, limit): (&String, &Limit)) -> String {
-    let value = match (&limit.value, limit.value.as_u64()) {
-        (_, Some(bytes)) if name.starts_with("memory") || name == "swap" || name == "disk" => {
-            Size(bytes).to_string()
-        }
-        (_, Some(bytes)) if name.ends_with("_rate") => format!("{}/s", Size(bytes)),
-        (serde_json::Value::String(text), _) => text.clone(),
-        (other, _) => other.to_string(),
-    };
+    let value = limit_value(name, &limit.value);
     format!("{name} {value}{}", if limit.enforced { "" } else { " (not enforced)" })
 }
 

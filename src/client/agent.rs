@@ -18,6 +18,7 @@ use crate::agent::api::{self, Fault, INTERFACE, MAX_MESSAGE};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::job::{JobId, Record, Size, Span, accepting_newer_words, plain, privacy};
 use crate::linux::dirs::{self, AgentDirs};
+use crate::linux::socket_files;
 use crate::store::history::StoredJobs;
 
 /// How long the calls that wait for nothing may take.
@@ -136,7 +137,7 @@ impl AgentClient {
 
     pub(super) fn at(runtime: &Path) -> Result<Option<Self>> {
         let socket = runtime.join(dirs::AGENT_SOCKET);
-        match dirs::with_socket_path(&socket, |path| UnixStream::connect(path)) {
+        match socket_files::with_socket_path(&socket, |path| UnixStream::connect(path)) {
             Err(error)
                 if matches!(
                     error.kind(),
@@ -242,14 +243,14 @@ impl AgentClient {
             if error == "org.varlink.service.MethodNotFound" {
                 return Err(CallError::NoSuchMethod(parameters["method"].to_string()));
             }
-            let fault =
-                error.rsplit('.').next().and_then(|name| Fault::deserialize(json!(name)).ok());
+            let name = error.rsplit_once('.').map_or(&*error, |(_, name)| name);
+            let fault = Fault::deserialize(json!(name)).map_err(unreadable)?;
             let message = parameters["message"].as_str().map(str::to_owned);
             let message =
                 message.unwrap_or_else(|| format!("the agent answered {error} {parameters}"));
             return Err(match error.as_str() {
                 "org.varlink.service.InvalidParameter" => CallError::InvalidParameter(message),
-                _ => CallError::Fault(fault.unwrap_or(Fault::Failed), message),
+                _ => CallError::Fault(fault, message),
             });
         }
         Ok((accepting_newer_words(|| read(parameters)).map_err(unreadable)?, reply.continues))

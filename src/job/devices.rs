@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::is_separator;
 use super::{Attributes, Invalid, OsText, is_default, plain, serde_as_text};
 
 /// One unit of a resource that has ids. Letter case matters.
@@ -91,7 +92,7 @@ impl Inventory {
     /// Ids between commas or blanks. As in HTCondor, an id that is listed twice takes two jobs.
     pub fn of_ids(list: &str) -> Result<Self, Invalid> {
         let mut devices: Vec<Device> = Vec::new();
-        let words = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty());
+        let words = list.split(is_separator).filter(|it| !it.is_empty());
         for (index, word) in words.enumerate() {
             if index == Self::MAX_DEVICES {
                 return Err(Self::too_many());

@@ -18,6 +18,23 @@ macro_rules! serde_as_text {
 }
 pub(super) use serde_as_text;
 
+/// Gives an enum `word` and `Display`, from the arms of a match.
+macro_rules! shown_as_word {
+    ($name:ident { $($arms:tt)+ }) => {
+        impl $name {
+            pub fn word(self) -> &'static str {
+                match self { $($arms)+ }
+            }
+        }
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.word())
+            }
+        }
+    };
+}
+pub(super) use shown_as_word;
+
 /// Declares an enum whose variants are single words in JSON and in text.
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
@@ -27,18 +44,7 @@ macro_rules! words {
         pub enum $name {
             $($(#[$doc])* #[serde(rename = $word)] $variant,)+
         }
-        impl $name {
-            pub fn word(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)+
-                }
-            }
-        }
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.word())
-            }
-        }
+        $crate::job::macros::shown_as_word!($name { $(Self::$variant => $word,)+ });
     };
 }
 pub(super) use words;
@@ -55,19 +61,10 @@ macro_rules! open_words {
             $($(#[$doc])* $variant,)+
             $(#[$newer])* Newer($crate::job::newer_words::NewerWord),
         }
-        impl $name {
-            pub fn word(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)+
-                    Self::Newer(word) => word.as_str(),
-                }
-            }
-        }
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.word())
-            }
-        }
+        $crate::job::macros::shown_as_word!($name {
+            $(Self::$variant => $word,)+
+            Self::Newer(word) => word.as_str(),
+        });
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
                 to.serialize_str(self.word())

@@ -86,7 +86,7 @@ pub use spec::{JobSpec, OnMainExit, OnMemoryHigh, OnStray, Owner, SignalTo, prog
 pub use standing::{PlannedStop, Standing, StopPurpose};
 pub use status::{Status, is_settled};
 pub use streams::{Stream, StreamRules, is_device};
-pub use text::{OsText, plain, shell_words};
+pub use text::{OsText, is_separator, plain, shell_words, without_prefix};
 pub use text_list::TextList;
 pub use time::{Moment, Span};
 pub use transfer::{CopiedFiles, CopyProgress, Copying, Remap, Transfer, WhenToTransfer};

@@ -129,6 +129,17 @@ pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     quoted.join(" ")
 }
 
+/// Between the words of a list, as HTCondor's files write one.
+pub fn is_separator(c: char) -> bool {
+    c == ',' || c.is_whitespace()
+}
+
+/// The prefix may be in either case.
+pub fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

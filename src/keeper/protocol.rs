@@ -47,8 +47,8 @@ impl Request {
         let (cause, reason) = (Cause::Operator, action.reason(who));
         match action {
             JobAction::Suspend { reclaim } => {
-                let hold = Self::Order(Order::Suspend { suspender, reason });
-                [hold].into_iter().chain(reclaim.then_some(Self::Reclaim)).collect()
+                let suspend = Self::Order(Order::Suspend { suspender, reason });
+                [suspend].into_iter().chain(reclaim.then_some(Self::Reclaim)).collect()
             }
             JobAction::Continue => vec![Self::Order(Order::Continue { suspender, reason })],
             JobAction::Vacate | JobAction::Hold | JobAction::Requeue => {

@@ -113,7 +113,7 @@ pub enum Action {
     StartTask(TaskKind),
     /// Kill it. It still ends with [`Input::TaskEnded`].
     CancelTask(TaskKind),
-    /// Start the command, which has its inputs or has left a checkpoint.
+    /// Start the command, after its prolog, its inputs or a checkpoint.
     Spawn,
     Report(EventKind, String),
 }

@@ -22,5 +22,6 @@ mod verdict;
 
 pub use inputs::{Action, Input, Order, Refusal};
 pub use machine::Lifecycle;
+pub use reasons::task_failure;
 pub use rules::AttemptRules;
 pub use task::{TaskEnd, TaskKind};

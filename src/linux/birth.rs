@@ -59,12 +59,12 @@ fn is_killed(child: Pid) -> bool {
 /// number of times to its cgroup and to its parent's. A second child, in a cgroup that nobody can
 /// have killed yet, tells that from a kill that was meant.
 fn can_clone_beneath(cgroup: &Cgroup) -> bool {
-    let Ok(fresh) = cgroup.create("jobpen-probe") else { return false };
-    let survived = process::clone_into(fresh.as_fd(), || 0).is_ok_and(|probe| {
-        let survived = !is_killed(probe);
+    let Ok(fresh) = cgroup.create("jobpen-clone-test") else { return false };
+    let survived = process::clone_into(fresh.as_fd(), || 0).is_ok_and(|child| {
+        let survived = !is_killed(child);
         // It would not end by itself in a frozen cgroup.
-        if PidFd::open(probe).and_then(|probe| probe.send(Signal::KILL)).is_ok() {
-            process::reap(probe);
+        if PidFd::open(child).and_then(|child| child.send(Signal::KILL)).is_ok() {
+            process::reap(child);
         }
         survived
     });

@@ -4,7 +4,6 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use procfs::process::StatFlags;
 
@@ -12,6 +11,7 @@ use super::sys::process::PidFd;
 use super::{clock, procs};
 use crate::error::{Context, Result};
 use crate::job::InteractiveClient;
+use crate::linux::readiness;
 
 /// Its descriptor is readable once it has ended.
 pub struct ClientProcess {
@@ -42,7 +42,7 @@ impl ClientProcess {
     /// terminal's hang-up first, and this is true by then.
     pub fn is_ending(&self) -> bool {
         procs::stat(self.pid).is_some_and(|it| it.flags & StatFlags::PF_EXITING.bits() != 0)
-            || poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+            || readiness::is_readable(self)
     }
 }
 

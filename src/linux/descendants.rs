@@ -92,13 +92,9 @@ pub fn outside<K>(
     mut family_of: impl FnMut(&Sighting) -> Option<K>,
 ) -> Result<impl Iterator<Item = Descendant<K>>> {
     let (mut table, what) = (Table::default(), || "cannot list the processes in /proc");
-    let (newest, mut listed) = (latest_pid().context(what)?, Vec::new());
-    for entry in std::fs::read_dir("/proc").context(what)? {
-        let name = entry.context(what)?.file_name();
-        listed.extend(name.to_str().and_then(|name| name.parse::<i32>().ok()));
-    }
+    let (newest, listed) = (latest_pid().context(what)?, procs::ids_in("/proc").context(what)?);
     let mut seen = BTreeSet::new();
-    let pids = listed.into_iter().map(Pid::from_raw).chain(born_after(newest));
+    let pids = listed.into_iter().chain(born_after(newest));
     let pids = pids.filter(move |pid| !inside.contains(pid) && seen.insert(*pid));
     Ok(pids.filter_map(move |pid| table.trace(pid, &mut family_of)))
 }

@@ -1,13 +1,12 @@
-//! Where sockets, spools, history and configuration live.
+//! The directories of sockets, spools and history: where they are, and making and clearing them.
 
-use std::fs::{DirBuilder, File, Permissions, TryLockError};
+use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::procs;
 use crate::error::{Context, Error, Result, fail};
 use crate::job::plain;
 
@@ -123,59 +122,6 @@ pub fn make_private(dir: &Path) -> Result<()> {
         return Err(Error::new(cause).with_cure(cure));
     }
     Ok(())
-}
-
-/// Calls `bind` or `connect` with a name for `path` that fits in a socket address.
-pub fn with_socket_path<T>(
-    path: &Path,
-    call: impl FnOnce(&Path) -> io::Result<T>,
-) -> io::Result<T> {
-    match (path.parent(), path.file_name()) {
-        (Some(dir), Some(name)) if path.as_os_str().len() >= 108 => {
-            let flags = nix::fcntl::OFlag::O_PATH | nix::fcntl::OFlag::O_CLOEXEC;
-            let dir = nix::fcntl::open(dir, flags, nix::sys::stat::Mode::empty())?;
-            call(&procs::path_of_open(&dir).join(name))
-        }
-        _ => call(path),
-    }
-}
-
-/// Where [`replace_socket`] makes a socket before it renames it to `path`.
-pub fn draft_of_socket(path: &Path) -> PathBuf {
-    path.with_extension("new")
-}
-
-/// Makes a socket at `path`. It replaces an earlier one atomically, so the path is never missing.
-pub fn replace_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-    let draft = draft_of_socket(path);
-    remove_file(&draft)?;
-    let listener = with_socket_path(&draft, listen)
-        .and_then(|listener| std::fs::rename(&draft, path).map(|()| listener));
-    listener.context(|| format!("cannot listen on {}", plain(path.display())))
-}
-
-/// Makes a socket that every user may connect to. It appears at `path` with its mode already set.
-pub fn publish_socket<T>(path: &Path, listen: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-    replace_socket(path, |draft| {
-        let listener = listen(draft)?;
-        // Who may do what is decided from each connection's credentials.
-        std::fs::set_permissions(draft, Permissions::from_mode(0o666)).map(|()| listener)
-    })
-}
-
-/// Locks a file for as long as the result lives, or gives `None` if another process has it. A
-/// missing directory is made with `dir_mode`.
-pub fn lock(path: &Path, dir_mode: u32) -> Result<Option<File>> {
-    let dir = path.parent().unwrap_or(path);
-    make(dir, dir_mode)?;
-    let shown = plain(dir.display());
-    let mut options = File::options();
-    options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-    let file = options.open(path).context(|| format!("cannot write in {shown}"))?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => Ok(None),
-        locked => locked.map(|()| Some(file)).context(|| format!("cannot lock {shown}")),
-    }
 }
 
 /// Removes a file that may be gone already.

@@ -1,18 +1,34 @@
-//! An agent's lock on a directory, which it takes again if the file is deleted beneath it.
+//! Lock files. An agent takes its lock on a directory again if the file is deleted beneath it.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::dirs;
 use super::stamp::FileId;
-use crate::error::{Result, fail};
+use crate::error::{Context, Result, fail};
 use crate::job::plain;
 
 /// An agent that is killed as it starts its fork server leaves the lock with that child, until the
 /// child's `exec`.
 const TRIES: u32 = 50;
 const PAUSE: Duration = Duration::from_millis(20);
+
+/// Locks a file for as long as the result lives, or gives `None` if another process has it. A
+/// missing directory is made with `dir_mode`.
+pub fn try_lock(path: &Path, dir_mode: u32) -> Result<Option<File>> {
+    let dir = path.parent().unwrap_or(path);
+    dirs::make(dir, dir_mode)?;
+    let shown = plain(dir.display());
+    let mut options = File::options();
+    options.append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    let file = options.open(path).context(|| format!("cannot write in {shown}"))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => locked.map(|()| Some(file)).context(|| format!("cannot lock {shown}")),
+    }
+}
 
 pub struct DirectoryLock {
     file: File,
@@ -25,7 +41,7 @@ impl DirectoryLock {
     /// Locks the file `name` in `dir`. A missing directory is made with `dir_mode`.
     pub fn take(dir: &Path, name: &'static str, dir_mode: u32) -> Result<Self> {
         for _ in 0..TRIES {
-            if let Some(file) = dirs::lock(&dir.join(name), dir_mode)? {
+            if let Some(file) = try_lock(&dir.join(name), dir_mode)? {
                 return Ok(Self { file, dir: dir.into(), name, dir_mode });
             }
             std::thread::sleep(PAUSE);
@@ -34,7 +50,7 @@ impl DirectoryLock {
     }
 
     fn take_at_once(dir: &Path, name: &'static str, dir_mode: u32) -> Result<Self> {
-        match dirs::lock(&dir.join(name), dir_mode)? {
+        match try_lock(&dir.join(name), dir_mode)? {
             Some(file) => Ok(Self { file, dir: dir.into(), name, dir_mode }),
             None => fail!(
                 "another agent is already using {}; stop it, or give this one its own \

@@ -19,9 +19,11 @@ pub mod placement;
 pub mod process_events;
 pub mod process_table;
 pub mod procs;
+pub mod readiness;
 pub mod script;
 pub mod search_path;
 pub mod sensors;
+pub mod socket_files;
 pub mod stamp;
 pub mod stopped;
 #[allow(unsafe_code)]

@@ -33,6 +33,16 @@ pub fn path_of_open(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
+/// The processes in `/proc`, or the threads in `/proc/PID/task`. `procfs` would open each one.
+pub fn ids_in(directory: impl AsRef<Path>) -> io::Result<Vec<Pid>> {
+    let mut ids = Vec::new();
+    for entry in std::fs::read_dir(directory)? {
+        let name = entry?.file_name();
+        ids.extend(name.to_str().and_then(|name| name.parse().ok()).map(Pid::from_raw));
+    }
+    Ok(ids)
+}
+
 /// Reads a whole file of `/proc`.
 pub(super) fn read_file(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);

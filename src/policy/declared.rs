@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::assigned_variables::AssignedVariables;
 use super::attributes::SuppliedAttributes;
-use super::knob_reader::{KnobReader, is_separator};
+use super::knob_reader::KnobReader;
 use crate::htcondor::config::quoted;
 use crate::job::{
-    DeviceId, GPUS, Invalid, Inventory, OsText, ResourceName, ResourceRequests, check_resource_name,
+    DeviceId, GPUS, Invalid, Inventory, OsText, ResourceName, ResourceRequests,
+    check_resource_name, is_separator, without_prefix,
 };
 
 const FIXED: &str = "MACHINE_RESOURCE_";
@@ -130,11 +131,11 @@ impl DeclaredResources {
     /// A resource whose own knob is bad is left out with a warning, which would open its nodes to
     /// every job.
     fn refuse_nodes_of_others(&self, reader: &mut KnobReader) {
-        let knobs = reader.defined_names().map(|it| strip_prefix(it, "STARTD.").unwrap_or(it));
+        let knobs = reader.defined_names().map(|it| without_prefix(it, "STARTD.").unwrap_or(it));
         for knob in BTreeSet::from_iter(knobs) {
             let is_undeclared =
                 |it: &&str| self.get(it).is_none() && !it.eq_ignore_ascii_case(GPUS);
-            let name = strip_prefix(knob, NODES).filter(is_undeclared);
+            let name = without_prefix(knob, NODES).filter(is_undeclared);
             if let Some(name) = name.filter(|_| reader.text(knob).is_some()) {
                 let cause = why_undeclared(reader, name);
                 let why =
@@ -161,17 +162,12 @@ impl DeclaredResources {
     }
 }
 
-fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
-    let (start, rest) = text.split_at_checked(prefix.len())?;
-    start.eq_ignore_ascii_case(prefix).then_some(rest)
-}
-
 /// With the cure.
 fn why_undeclared(reader: &mut KnobReader, name: &str) -> String {
     let knobs = [FIXED, COMMAND].map(|prefix| format!("{prefix}{name}"));
     let mut doubts = reader.doubts.iter().map(|doubt| &doubt.diagnostic.message);
     let is_own =
-        |doubt: &&String| knobs.iter().any(|it| strip_prefix(doubt, &format!("{it}:")).is_some());
+        |doubt: &&String| knobs.iter().any(|it| without_prefix(doubt, &format!("{it}:")).is_some());
     if let Some(doubt) = doubts.find(is_own) {
         return doubt.clone();
     }
@@ -189,8 +185,8 @@ fn names(reader: &mut KnobReader, manages_gpus: bool) -> Vec<String> {
     knobs.sort_unstable();
     let mut names = Vec::from_iter(manages_gpus.then(|| GPUS.to_owned()));
     for knob in knobs {
-        let knob = strip_prefix(knob, "STARTD.").unwrap_or(knob);
-        let Some(name) = strip_prefix(knob, COMMAND).or(strip_prefix(knob, FIXED)) else {
+        let knob = without_prefix(knob, "STARTD.").unwrap_or(knob);
+        let Some(name) = without_prefix(knob, COMMAND).or(without_prefix(knob, FIXED)) else {
             continue;
         };
         if knob.eq_ignore_ascii_case(DeclaredResources::NAMES_KNOB)

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::htcondor::classad::{Expr, Value, eval_alone};
 use crate::htcondor::config::{Budget, Config, Diagnostic, Expansion, quoted};
-use crate::job::{Size, Span, StopSignal};
+use crate::job::{Size, Span, StopSignal, is_separator};
 
 /// Of the values of all knobs together. Most of them are parsed, and kept.
 const MAX_TEXT: Size = Size::from_mib(2);
@@ -187,9 +187,4 @@ impl<'a> KnobReader<'a> {
 /// A number that is not negative. ClassAds count a boolean as a number, but a setting does not.
 fn quantity(value: &Value) -> Option<f64> {
     value.number().filter(|number| *number >= 0.0 && !matches!(value, Value::Bool(_)))
-}
-
-/// Between the words of a knob that is a list.
-pub fn is_separator(c: char) -> bool {
-    c == ',' || c.is_whitespace()
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::knob_reader::{KnobReader, is_separator};
+use super::knob_reader::KnobReader;
 use crate::htcondor::classad::{Expr, Kind, eval_alone};
 use crate::htcondor::config::{Host, quoted};
-use crate::job::PrivateMounts;
+use crate::job::{PrivateMounts, is_separator};
 
 pub const UNDER_SCRATCH: &str = "MOUNT_UNDER_SCRATCH";
 pub const DEV_SHM: &str = "MOUNT_PRIVATE_DEV_SHM";

@@ -136,7 +136,7 @@ impl JobQueue {
             return self.deferred.insert(job, delay.map(|left| now.moment + left));
         }
         self.note_room(ad);
-        self.scheduler.enqueue_again(job, now);
+        self.scheduler.enqueue(job, now);
     }
 
     /// Takes the job from wherever it is.
@@ -230,7 +230,7 @@ impl JobQueue {
     }
 
     /// Takes a job out that only a newer release can start or follow. Others still wait for it.
-    pub fn set_aside(&mut self, id: JobId, now: Now) {
+    pub fn leave_to_newer_release(&mut self, id: JobId, now: Now) {
         self.take(id, now);
         self.periodic.remove(id);
     }
@@ -319,16 +319,18 @@ impl JobQueue {
     }
 
     fn apply_periodic_rules(&mut self, now: Now) {
-        let step_limit = self.scheduler.steps().total() + STEPS_PER_CALL;
-        while self.scheduler.steps().total() < step_limit
+        let step_limit = self.scheduler.machine().steps().total() + STEPS_PER_CALL;
+        while self.scheduler.machine().steps().total() < step_limit
             && let Some(id) = self.periodic.next_job()
         {
-            self.scheduler.steps().add(StepCounter::PER_JOB);
+            self.scheduler.machine().steps().add(StepCounter::PER_JOB);
             let Some(job) = self.job(id).filter(|job| job.standing.planned_stop.is_none()) else {
                 continue;
             };
             // It may be stopping for good. If not, it is judged when it is back in the queue.
-            if self.scheduler.is_stopping(id) || self.scheduler.awaits_probe(job) {
+            if self.scheduler.is_stopping(id)
+                || self.scheduler.machine().probe_awaited_by(job).is_some()
+            {
                 continue;
             }
             let rules = OwnRules(self.scheduler.knobs_for(job, now));

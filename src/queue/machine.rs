@@ -136,6 +136,13 @@ impl Machine {
         self.probes.awaited_by_job(job, &self.book)
     }
 
+    /// Whether the probe's `CONDITION` is true. `None` while that depends on another's first result.
+    pub fn meets_condition(&self, probe: &Probe, now: Now) -> Option<bool> {
+        let knobs = self.knobs(self.free_slot(), None, now);
+        let is_true = probe.condition().is_none_or(|it| knobs.eval(Side::My, it).is_true());
+        (!self.probes.is_awaited_by_condition(probe, &self.book)).then_some(is_true)
+    }
+
     pub fn set_readings(&mut self, readings: Readings) {
         readings.disk_space.inspect(|space| self.set_disk_space(*space));
         self.readings = readings;
@@ -322,8 +329,8 @@ impl Machine {
         self.knobs_for_rank(job, now).because(Knob::Rank)
     }
 
-    /// The machine ad of the lowest free slot, by name. Together its attributes may take the steps
-    /// of one evaluation, and the expressions after that are `error`.
+    /// The machine ad of the lowest free slot, by name, as of the last poll. Together its attributes
+    /// may take the steps of one evaluation, and the expressions after that are `error`.
     pub fn attributes(&self, now: Now) -> Vec<(Name, Value)> {
         let ads = self.ads(self.free_slot(), None, now);
         let context = ads.context();

@@ -9,17 +9,17 @@
 //!
 //! | what happened | call |
 //! |---|---|
-//! | jobs are submitted | `JobAd::new` and [`JobQueue::check`] refuse; once stored, [`JobQueue::enqueue`] |
-//! | a queued job is read back after a restart | `JobAd::new`, [`JobQueue::enqueue`] |
-//! | a running job is found after a restart | `JobAd::new`, [`JobQueue::adopt`], all before the first `enqueue` and `decide`, as are a stored drain and overrides |
-//! | the users' recent use is read back | [`Scheduler::restore_use`], before any `adopt`; store [`Scheduler::recent_use`] when a job has ended |
+//! | jobs are submitted | make each `JobAd`, and let [`JobQueue::check`] refuse; once stored, [`JobQueue::enqueue`] |
+//! | a queued job is read back after a restart | make a `JobAd`; [`JobQueue::enqueue`] |
+//! | a running job is found after a restart | make a `JobAd`; [`JobQueue::adopt`], all before the first `enqueue` and `decide`, as are a stored drain and overrides |
+//! | the users' recent use is read back | [`Scheduler::restore_use`], before any `adopt`; store the machine's `recent_use` when a job has ended |
 //! | a job that kept a first place is read back | [`JobQueue::enqueue_first`], before any `enqueue`; store [`Scheduler::kept_first`] when it changes |
 //! | a job is started | [`Scheduler::briefing`] has what to tell it |
 //! | a started job changes | [`Scheduler::update`] with `Status::of`; it gets no order before the first |
 //! | an attempt ends, or a queued job is withdrawn | [`JobQueue::conclude`]; if the job has finished, [`JobQueue::stored`] once that is durable |
 //! | a start fails by a fault of the node | [`JobQueue::put_back`]; at [`Scheduler::paused_until`], [`Scheduler::end_pause`] |
 //! | `hold`, `release`, `requeue` | [`JobQueue::order`] |
-//! | `node set`, `node unset` | [`Scheduler::set`], [`Scheduler::unset`]; store [`Scheduler::overrides`] |
+//! | `node set`, `node unset` | [`Scheduler::set`], [`Scheduler::unset`]; store the machine's `overrides` |
 //! | `drain`, `drain --cancel` | [`Scheduler::drain`] |
 //! | a resource is detected | [`Scheduler::set_inventory`] |
 //! | the survey of the GPUs is old, or fresh again | [`Scheduler::set_gpus_stale`]; survey them if [`Scheduler::awaits_survey`] |
@@ -43,8 +43,8 @@
 //!
 //! `policy::check` gives the findings to log when a configuration is loaded.
 //!
-//! On demand: [`JobQueue::why_waiting`], [`Scheduler::place`], [`Scheduler::machine_attributes`],
-//! [`Scheduler::free`].
+//! On demand: [`JobQueue::why_waiting`], [`Scheduler::place`], and [`Scheduler::machine`] for the
+//! node's attributes and what is free.
 //!
 //! # Its parts
 //!

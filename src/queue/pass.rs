@@ -221,8 +221,7 @@ impl<'a> AdmissionPass<'a> {
             self.waiting.mark_eligible(id);
             return None;
         };
-        let flaps = obstacle == Obstacle::Preempt && !job.flapping.is_reported();
-        let flapping = flaps.then(|| in_slot.explain_flapping());
+        let flapping = in_slot.flapping(obstacle);
         Some(self.set_aside(id, obstacle, flapping))
     }
 
@@ -313,8 +312,7 @@ impl<'a> AdmissionPass<'a> {
             let job = self.waiting.get(id).filter(|_| starts || !self.waiting.is_eligible(id))?;
             let in_slot = SlotMatch::new(self.machine, job, slot, self.now);
             let obstacle = in_slot.obstacle()?;
-            let flaps = obstacle == Obstacle::Preempt && !job.flapping.is_reported();
-            Some((id, obstacle, flaps.then(|| in_slot.explain_flapping())))
+            Some((id, obstacle, in_slot.flapping(obstacle)))
         };
         // A job that may not start holds nobody back, so it has no turn to lend either.
         let lender = Some(visit.entry.lender).filter(|lender| *lender != id);
@@ -468,8 +466,7 @@ impl<'a> AdmissionPass<'a> {
         };
         let in_slot = SlotMatch::new(self.machine, job, slot, self.now);
         if let Some(obstacle) = in_slot.obstacle() {
-            let flaps = obstacle == Obstacle::Preempt && !job.flapping.is_reported();
-            let flapping = flaps.then(|| in_slot.explain_flapping());
+            let flapping = in_slot.flapping(obstacle);
             return Some(self.set_aside(id, obstacle, flapping));
         }
         self.result.gaps.iter_mut().zip(uses).for_each(|(gap, how)| gap.take(&job.ad.request, how));

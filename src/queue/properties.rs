@@ -268,7 +268,7 @@ proptest! {
             let attrs = [("Level", &*level.to_string()), ("Requirements", &*may_start.to_string())];
             let mut job = try_job(number, 1.0, &attrs).unwrap();
             (job.owner.uid, std::sync::Arc::make_mut(&mut job.spec).priority) = (*uid, *priority);
-            scheduler.enqueue(job, at(0));
+            scheduler.enqueue_ad(job, at(0));
         }
         scheduler.decide(at(0));
         let place = |number| Some((scheduler.place(id(number), at(0))?.position, number));

@@ -52,7 +52,13 @@ impl DeviceReport {
 }
 
 impl ResourceReport {
-    pub(super) fn new(pool: &Pool, machine: &Machine) -> Self {
+    /// One for each declared resource, by name.
+    pub fn all(machine: &Machine) -> BTreeMap<String, Self> {
+        let named = |pool: &Pool| (pool.name().as_str().into(), Self::new(pool, machine));
+        machine.pools().iter().map(named).collect()
+    }
+
+    fn new(pool: &Pool, machine: &Machine) -> Self {
         let listed = pool.devices().iter().enumerate().map(|(index, device)| {
             let withheld = pool.withheld().iter().filter(|it| it.devices.contains(index));
             let mut report = DeviceReport::new(device, !device.is_offline, pool.holders(index));

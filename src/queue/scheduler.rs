@@ -16,19 +16,17 @@ use super::node_fault::NodeFault;
 use super::places::QueuePlace;
 use super::polling::Polling;
 use super::pool::Pool;
-use super::probe_results::{ProbeResult, ProbeStatus};
+use super::probe_results::ProbeResult;
 use super::rank::{Rank, RankedJob, Turn};
 use super::recent_use::UseByUser;
-use super::resource_report::ResourceReport;
 use super::review::ReviewContext;
 use super::running::RunningJobs;
 use super::running_job::{Adopted, RunningJob};
 use super::submission;
 use super::waiting::WaitingJobs;
-use crate::htcondor::classad::{Name, Side, Value};
-use crate::job::{Invalid, Inventory, JobId, Moment, Resources, Size, Span, Standing};
+use crate::job::{Invalid, Inventory, JobId, Moment, Size, Span, Standing};
 use crate::policy::probes::Probe;
-use crate::policy::{JobAd, Needs, Now, OrderKind, Policy, Readings, Rulebook, Settings, Status};
+use crate::policy::{JobAd, Needs, Now, OrderKind, Policy, Readings, Settings, Status};
 
 /// The steps of evaluation that one [`Scheduler::decide`] may spend on waiting jobs. It may spend
 /// as many again on running jobs, so that a long queue does not delay a suspension.
@@ -61,6 +59,11 @@ impl Scheduler {
         };
         scheduler.rules_changed(false);
         scheduler
+    }
+
+    /// To read. A change goes through the scheduler, which must know what it affects.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
     }
 
     pub fn settings(&self) -> &Settings {
@@ -136,19 +139,6 @@ impl Scheduler {
         was_set
     }
 
-    /// What [`Self::set`] would need to bring the present overrides back.
-    pub fn overrides(&self) -> Vec<(String, String)> {
-        self.machine.overrides().texts()
-    }
-
-    pub fn policy(&self) -> &Policy {
-        self.machine.policy()
-    }
-
-    pub fn book(&self) -> &Rulebook {
-        self.machine.book()
-    }
-
     /// From now on, what depends on a probe of the policy waits for its first result.
     pub fn expect_probes(&mut self) {
         self.machine.expect_probes();
@@ -161,21 +151,6 @@ impl Scheduler {
             self.running.rules_changed();
             self.has_probe_news = true;
         }
-    }
-
-    pub fn probes(&self) -> &[ProbeStatus] {
-        self.machine.probes().all()
-    }
-
-    pub(super) fn awaits_probe(&self, job: &JobAd) -> bool {
-        self.machine.probe_awaited_by(job).is_some()
-    }
-
-    /// Whether the probe's `CONDITION` is true. `None` while that depends on another's first result.
-    pub fn meets_condition(&self, probe: &Probe, now: Now) -> Option<bool> {
-        let knobs = self.machine.knobs(self.machine.free_slot(), None, now);
-        let is_true = probe.condition().is_none_or(|it| knobs.eval(Side::My, it).is_true());
-        (!self.machine.probes().is_awaited_by_condition(probe, self.book())).then_some(is_true)
     }
 
     fn rules_changed(&mut self, had_rank: bool) {
@@ -206,10 +181,6 @@ impl Scheduler {
         self.running.request_review_of_all();
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.machine.is_draining()
-    }
-
     /// Starts no more jobs, as the agent is shutting down.
     pub fn close(&mut self) {
         self.admission.close();
@@ -222,12 +193,12 @@ impl Scheduler {
     }
 
     #[cfg(test)]
-    pub fn enqueue(&mut self, job: JobAd, now: Now) {
-        self.enqueue_again(RankedJob::unranked(job), now);
+    pub fn enqueue_ad(&mut self, job: JobAd, now: Now) {
+        self.enqueue(RankedJob::unranked(job), now);
     }
 
     /// For a new job, or one that [`Self::remove`] gave.
-    pub fn enqueue_again(&mut self, job: RankedJob, now: Now) {
+    pub fn enqueue(&mut self, job: RankedJob, now: Now) {
         let job = self.register(job, now);
         self.admission.queue_changed_at(self.waiting.insert(job));
     }
@@ -303,10 +274,6 @@ impl Scheduler {
             .get(job.id)
             .map(|it| it.progress().slot(&job.request, it.job().rank, now.moment));
         self.machine.knobs(own.unwrap_or_else(|| self.machine.free_slot()), Some(job), now)
-    }
-
-    pub(super) fn steps(&self) -> &StepCounter {
-        self.machine.steps()
     }
 
     /// Puts a job back at its old place, with the same attempt, as a fault of the node kept it from
@@ -492,11 +459,6 @@ impl Scheduler {
         self.admission.place(id, &self.machine, &self.waiting, now)
     }
 
-    /// What to store when a job has ended, for [`Self::restore_use`].
-    pub fn recent_use(&self, now: Moment) -> UseByUser {
-        self.machine.recent_use().by_user(now)
-    }
-
     /// Takes the use that was stored `age` ago. Call it before [`Self::adopt`], which adds what
     /// the running jobs have used since.
     pub fn restore_use(&mut self, stored: &UseByUser, age: Span, now: Moment) {
@@ -527,23 +489,5 @@ impl Scheduler {
                 self.waiting.first_places_mut().owe_at(*uid, now + (*left - age));
             }
         }
-    }
-
-    /// What no running job has, of every resource of the node.
-    pub fn free(&self) -> Resources {
-        self.machine.occupancy().free().clone()
-    }
-
-    /// The declared resources, by name.
-    pub fn resources(&self) -> BTreeMap<String, ResourceReport> {
-        let pools = self.machine.pools().iter();
-        pools
-            .map(|it| (it.name().as_str().into(), ResourceReport::new(it, &self.machine)))
-            .collect()
-    }
-
-    /// The machine ad of the lowest free slot, by name. Poll first, for fresh readings.
-    pub fn machine_attributes(&self, now: Now) -> Vec<(Name, Value)> {
-        self.machine.attributes(now)
     }
 }

@@ -116,8 +116,13 @@ impl<'a> SlotMatch<'a> {
         })
     }
 
-    /// The reason of the `flapping` event for [`Obstacle::Preempt`].
-    pub fn explain_flapping(&self) -> String {
+    /// The reason of a `flapping` event, if `obstacle` calls for the job's first.
+    pub fn flapping(&self, obstacle: Obstacle) -> Option<String> {
+        let flaps = obstacle == Obstacle::Preempt && !self.job.flapping.is_reported();
+        flaps.then(|| self.explain_flapping())
+    }
+
+    fn explain_flapping(&self) -> String {
         let start = self.knobs().reason(Knob::Start);
         let preempt = self.knobs_once_started().reason(Knob::Preempt);
         format!("it may start ({start}) but would be stopped at once ({preempt}), so it waits")

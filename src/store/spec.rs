@@ -3,7 +3,8 @@
 //! A request is refused if it has an unknown field, and its names may change with the API. A stored
 //! job must stay readable, so its names and its leniency are declared here, apart from the
 //! request's. Serde builds the job's own types from these declarations, so an option that is missing
-//! here does not compile.
+//! here does not compile. An option that is not used is not stored, so that an older release can
+//! still start the job.
 
 use std::sync::Arc;
 
@@ -12,159 +13,154 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::job::{
     Attributes, CpuList, Cpus, Dependency, FilePatterns, InteractiveClient, JobName, JobSpec,
     Ladder, Limits, OnMainExit, OnMemoryHigh, OnStray, OsText, Remap, ResourceRequests, SignalTo,
-    Size, Span, StopSignal, TextList, Transfer, WhenToTransfer,
+    Size, Span, StopSignal, TextList, Transfer, WhenToTransfer, is_default,
 };
-
-/// An option that is not used is not stored, so that an older release can still start the job.
-fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "JobSpec", default = "JobSpec::default")]
 pub struct StoredSpec {
     command: TextList,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     name: Option<JobName>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     signal: Option<StopSignal>,
-    #[serde(rename = "grace_s", skip_serializing_if = "is_unset")]
+    #[serde(rename = "grace_s", skip_serializing_if = "is_default")]
     grace: Option<Span>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     ladder: Option<Ladder>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     signal_to: SignalTo,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     on_main_exit: OnMainExit,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     on_stray: OnStray,
-    #[serde(rename = "time_limit_s", skip_serializing_if = "is_unset")]
+    #[serde(rename = "time_limit_s", skip_serializing_if = "is_default")]
     time_limit: Option<Span>,
-    #[serde(rename = "cpu_time_s", skip_serializing_if = "is_unset")]
+    #[serde(rename = "cpu_time_s", skip_serializing_if = "is_default")]
     cpu_time: Option<Span>,
-    #[serde(with = "StoredLimits", skip_serializing_if = "is_unset")]
+    #[serde(with = "StoredLimits", skip_serializing_if = "is_default")]
     limits: Limits,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     on_memory_high: OnMemoryHigh,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     request_cpus: Option<Cpus>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     request_memory: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     requeue: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     attrs: Attributes,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     user: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     private_tmp: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     fail_on_crash: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     directory: Option<OsText>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     input: Option<OsText>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     output: Option<OsText>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     error: Option<OsText>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     umask: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     log: Option<OsText>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     process: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     interactive: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     streams_socket: Option<String>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     client: Option<InteractiveClient>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     priority: i32,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     hold: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     after: Vec<Dependency>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     after_any: Vec<Dependency>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     retries: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     retry_memory: Vec<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     success_exit_code: u8,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     task: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     max_running: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     scratch: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     request_disk: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     disk: Option<Size>,
-    #[serde(with = "stored_transfer", skip_serializing_if = "is_unset")]
+    #[serde(with = "stored_transfer", skip_serializing_if = "is_default")]
     transfer: Option<Arc<Transfer>>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     checkpoint_exit_code: Option<u8>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     request: ResourceRequests,
     #[serde(skip)]
     request_if_declared: ResourceRequests,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     require_gpus: Option<Arc<str>>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     file_patterns: Option<Arc<FilePatterns>>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Limits", default = "Limits::default")]
 struct StoredLimits {
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     memory: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     memory_high: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     swap: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     cpus: Option<Cpus>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     cpu_weight: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     cpuset: Option<CpuList>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     pids: Option<u32>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     read_rate: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     write_rate: Option<Size>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     io_weight: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Transfer", default = "Transfer::default")]
 struct StoredTransfer {
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     executable: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     inputs: TextList,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     outputs: Option<TextList>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     remaps: Vec<Remap>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     preserve_relative_paths: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     when: WhenToTransfer,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     checkpoint_files: Option<TextList>,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     stream_input: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     stream_output: bool,
-    #[serde(skip_serializing_if = "is_unset")]
+    #[serde(skip_serializing_if = "is_default")]
     stream_error: bool,
 }
 

@@ -11,6 +11,7 @@ use super::protocol::VERSION;
 use super::socket::{Access, Listener, WatcherConnection};
 use crate::error::Result;
 use crate::linux::dirs;
+use crate::linux::socket_files;
 use crate::store::spool::RunSpools;
 
 /// The socket of the `run`s that may share a watcher. It is in the abstract namespace, so it
@@ -56,13 +57,13 @@ impl NodeAddress {
 
     pub fn listen(&self) -> Result<Listener> {
         let bind = |path: &Path| Ok(Listener::bind(&UnixAddr::new(path)?, Access::AllUsers)?);
-        dirs::publish_socket(&self.0, bind)
+        socket_files::publish_socket(&self.0, bind)
     }
 
     /// Only root is trusted to say how a job's processes ended.
     pub fn connect(&self) -> Option<WatcherConnection> {
         let open = |path: &Path| Ok(WatcherConnection::open(&UnixAddr::new(path)?)?);
-        let connection = dirs::with_socket_path(&self.0, open).ok()?;
+        let connection = socket_files::with_socket_path(&self.0, open).ok()?;
         connection.peer_uid()?.is_root().then_some(connection)
     }
 }

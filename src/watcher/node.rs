@@ -19,6 +19,7 @@ use super::socket::Listener;
 use super::transport::{ClientId, Transport};
 use crate::error::{Context, Result, fail};
 use crate::job::plain;
+use crate::linux::lock::try_lock;
 use crate::linux::sys::{descriptors, process};
 use crate::linux::{clock, dirs};
 
@@ -53,7 +54,7 @@ pub fn serve_node(log: impl Fn(String)) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     let address = NodeAddress::find();
     let shown = plain(address.path().display());
-    let Some(_lock) = dirs::lock(&address.path().with_extension("lock"), 0o755)? else {
+    let Some(_lock) = try_lock(&address.path().with_extension("lock"), 0o755)? else {
         fail!("another watcher is already listening on {shown}; one serves the whole node");
     };
     let listener = address.listen()?;

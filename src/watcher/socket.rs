@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll, ppoll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{
     self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr, getsockopt, sockopt,
 };
@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use super::server::PollSet;
 use crate::job::{Moment, Span};
 use crate::linux::clock;
+use crate::linux::readiness;
 use crate::linux::sys::descriptors;
 use crate::store::spool;
 
@@ -114,8 +115,7 @@ impl WatcherConnection {
 
     /// Messages that the peer sent before it closed may still be waiting.
     pub fn is_closed_by_peer(&self) -> bool {
-        let mut fds = [PollFd::new(self.as_fd(), PollFlags::empty())];
-        poll(&mut fds, PollTimeout::ZERO) == Ok(1)
+        readiness::is_hung_up(self)
     }
 
     /// After a failure both ends find the connection closed, so that no message is lost unnoticed.

@@ -34,7 +34,7 @@ enum AttemptStage {
     ForkingToReplace,
     Connected,
     /// `declined` is why the last keeper did not take the job on.
-    Probing {
+    FindingKeeper {
         declined: Option<Error>,
     },
     Waiting {
@@ -57,7 +57,7 @@ pub struct Attempt {
     /// Takes effect once it is certain that no keeper has started the job.
     cancelled: Option<Stop>,
     failed_starts: u32,
-    /// Whether the last probe found a keeper that lives and does not listen.
+    /// Whether the last lookup found a keeper that lives and does not listen.
     is_keeper_unreachable: bool,
     faults: KeeperFaults,
 }
@@ -164,7 +164,7 @@ impl Attempt {
                 self.enter(AttemptStage::Connected, Effect::Resume(resumption))
             }
             (AttemptStage::ForkingToReplace, Input::Forked(Err(error)))
-            | (AttemptStage::Probing { .. }, Input::ProbeFailed(error)) => {
+            | (AttemptStage::FindingKeeper { .. }, Input::LookupFailed(error)) => {
                 let fault = format!("the job has no keeper that can be reached: {error}");
                 match self.follower.open_kill().filter(|_| self.follower.header().is_some()) {
                     Some((cause, reason)) => self.kill(cause, reason.into(), &fault),
@@ -199,7 +199,7 @@ impl Attempt {
                 let update = self.follower.hear(message, spool);
                 self.take_in(update)
             }
-            (AttemptStage::Probing { declined }, Input::Probed(keeper, spool)) => {
+            (AttemptStage::FindingKeeper { declined }, Input::LookedUp(keeper, spool)) => {
                 let declined = declined.take();
                 self.weigh_probe(keeper, spool, declined)
             }
@@ -212,8 +212,8 @@ impl Attempt {
             (
                 _,
                 Input::Forked(_)
-                | Input::Probed(..)
-                | Input::ProbeFailed(_)
+                | Input::LookedUp(..)
+                | Input::LookupFailed(_)
                 | Input::Heard(..)
                 | Input::Killed(_)
                 | Input::Woken,
@@ -280,7 +280,7 @@ impl Attempt {
                 self.enter(AttemptStage::ForkingToStart, fork)
             }
             Start::Launched(_) | Start::Done => {
-                self.enter(AttemptStage::Probing { declined }, Effect::Probe)
+                self.enter(AttemptStage::FindingKeeper { declined }, Effect::FindKeeper)
             }
         }
     }

@@ -20,8 +20,8 @@ pub type ReplySender = oneshot::Sender<Result<()>>;
 pub enum Input {
     /// The new process is connected, and waits to be told what to do.
     Forked(Result<Pid>),
-    Probed(KeeperStatus, Result<Option<Replay>>),
-    ProbeFailed(Error),
+    LookedUp(KeeperStatus, Result<Option<Replay>>),
+    LookupFailed(Error),
     /// From the keeper; `None` once it has hung up. With the spool, if the follower needs that.
     Heard(Option<Message>, Option<Replay>),
     /// The job cannot be launched, now or later.
@@ -49,8 +49,8 @@ pub enum Effect {
     Launch(Pid, AttemptRules),
     /// Tell the new keeper to take the job over.
     Resume(Resumption),
-    /// Answered at once with [`Input::Probed`] or [`Input::ProbeFailed`].
-    Probe,
+    /// Answered at once with [`Input::LookedUp`] or [`Input::LookupFailed`].
+    FindKeeper,
     /// Remove the spool, which has no header, and what its keeper had made.
     DiscardUnstarted,
     /// Answered with [`Input::Woken`].

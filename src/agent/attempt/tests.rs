@@ -56,7 +56,7 @@ fn running() -> Attempt {
 }
 
 fn lose_keeper(attempt: &mut Attempt) {
-    play(attempt, [(heard(None), "Wait"), (Input::Woken, "Probe")]);
+    play(attempt, [(heard(None), "Wait"), (Input::Woken, "FindKeeper")]);
 }
 
 #[test]
@@ -76,8 +76,8 @@ fn a_start_that_the_node_cannot_make_is_no_fault_of_the_job() {
 
     let mut attempt = launched();
     let declined = heard(Some(Message::Declined { error: Some("full".into()) }));
-    play(&mut attempt, [(declined, "Wait"), (Input::Woken, "Probe")]);
-    assert_eq!(attempt.step(Input::Probed(NoSpool, Ok(None))), put_back);
+    play(&mut attempt, [(declined, "Wait"), (Input::Woken, "FindKeeper")]);
+    assert_eq!(attempt.step(Input::LookedUp(NoSpool, Ok(None))), put_back);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_job_that_is_killed_during_a_start_that_fails_is_not_started_again() {
     for last in [heard(as_entry(failed)), heard(None)] {
         let mut attempt = launched();
         assert_eq!(attempt.cancel(stop(Cause::Operator)), None);
-        let inputs = [last, Input::Woken, Input::Probed(Dead, Ok(None))];
+        let inputs = [last, Input::Woken, Input::LookedUp(Dead, Ok(None))];
         let effects: Vec<Effect> = inputs.into_iter().flat_map(|it| attempt.step(it)).collect();
         assert_eq!(effects.last(), Some(&Effect::End(End::Cancelled(stop(Cause::Operator)))));
     }
@@ -97,7 +97,7 @@ fn a_job_that_is_killed_during_a_start_that_fails_is_not_started_again() {
 fn a_kill_needs_no_keeper_if_none_can_be_forked() {
     let mut attempt = running();
     let no_fork = || Input::Forked(Err(Error::new("no fork")));
-    let dead = || Input::Probed(Dead, Ok(None));
+    let dead = || Input::LookedUp(Dead, Ok(None));
     lose_keeper(&mut attempt);
     play(&mut attempt, [(dead(), "Trouble ForkToReplace"), (no_fork(), "Trouble Wait")]);
     let kill = Order::Kill { cause: Cause::Operator, reason: String::new() };
@@ -105,7 +105,7 @@ fn a_kill_needs_no_keeper_if_none_can_be_forked() {
     play(
         &mut attempt,
         [
-            (Input::Woken, "Probe"),
+            (Input::Woken, "FindKeeper"),
             (dead(), "ForkToReplace"),
             (no_fork(), "Trouble KillJob"),
             (Input::Killed(Ok(false)), "Changed Wait"),
@@ -120,7 +120,7 @@ fn a_job_can_be_cancelled_until_it_is_launched() {
     let kill = || stop(Cause::Operator);
     let mut between_keepers = launched();
     lose_keeper(&mut between_keepers);
-    play(&mut between_keepers, [(Input::Probed(NoSpool, Ok(None)), "Trouble Wait")]);
+    play(&mut between_keepers, [(Input::LookedUp(NoSpool, Ok(None)), "Trouble Wait")]);
     assert_eq!(between_keepers.cancel(kill()), Some(vec![Effect::End(End::Cancelled(kill()))]));
     assert_eq!(launched().cancel(kill()), None);
     for causes in [[Cause::Operator, Cause::Shutdown], [Cause::Shutdown, Cause::Operator]] {
@@ -135,11 +135,11 @@ fn a_job_whose_keepers_die_before_the_header_is_tried_five_times() {
     let mut attempt = launched();
     for _ in 0..4 {
         lose_keeper(&mut attempt);
-        play(&mut attempt, [(Input::Probed(Dead, Ok(None)), "DiscardUnstarted Trouble Wait")]);
+        play(&mut attempt, [(Input::LookedUp(Dead, Ok(None)), "DiscardUnstarted Trouble Wait")]);
         play(&mut attempt, [(Input::Woken, "ForkToStart"), (forked(), "Launch")]);
     }
     lose_keeper(&mut attempt);
-    let effects = attempt.step(Input::Probed(NoSpool, Ok(None)));
+    let effects = attempt.step(Input::LookedUp(NoSpool, Ok(None)));
     assert!(matches!(effects[..], [Effect::End(End::CannotStart(_))]), "{effects:?}");
 }
 
@@ -153,9 +153,9 @@ fn a_job_with_a_header_gets_a_new_keeper_and_is_never_launched_again() {
     play(
         &mut attempt,
         [
-            (Input::Probed(Unknown, spool()), "Changed Wait"),
-            (Input::Woken, "Probe"),
-            (Input::Probed(Dead, spool()), "Changed Trouble ForkToReplace"),
+            (Input::LookedUp(Unknown, spool()), "Changed Wait"),
+            (Input::Woken, "FindKeeper"),
+            (Input::LookedUp(Dead, spool()), "Changed Trouble ForkToReplace"),
             (forked(), "Resume"),
             (heard(entry(2..=2)), "Changed NewKeeper"),
         ],
@@ -164,13 +164,13 @@ fn a_job_with_a_header_gets_a_new_keeper_and_is_never_launched_again() {
     attempt.step(heard(Some(Message::Reply { id: 1, error: None })));
     assert_eq!(answer.try_recv(), Ok(Ok(())));
     lose_keeper(&mut attempt);
-    play(&mut attempt, [(Input::Probed(NoSpool, Ok(None)), "Trouble ForkToReplace")]);
+    play(&mut attempt, [(Input::LookedUp(NoSpool, Ok(None)), "Trouble ForkToReplace")]);
 }
 
 #[test]
 fn a_replacement_that_declines_is_followed_by_a_pause() {
     let mut attempt = running();
-    let dead = || Input::Probed(Dead, Ok(Some(spool_with(1..=1))));
+    let dead = || Input::LookedUp(Dead, Ok(Some(spool_with(1..=1))));
     lose_keeper(&mut attempt);
     play(&mut attempt, [(dead(), "Changed Trouble ForkToReplace"), (forked(), "Resume")]);
     let declined = heard(Some(Message::Declined { error: Some("no".into()) }));
@@ -188,8 +188,8 @@ fn an_adopted_job_is_lost_only_if_its_keeper_is_dead_and_its_spool_damaged() {
         (Dead, ErrorKind::Damaged, "End"),
     ] {
         let (mut attempt, effects) = Attempt::adopt(None, 0);
-        assert_eq!(effects, [Effect::Probe]);
-        play(&mut attempt, [(Input::Probed(keeper, Err(Error::of(kind, "a"))), expected)]);
+        assert_eq!(effects, [Effect::FindKeeper]);
+        play(&mut attempt, [(Input::LookedUp(keeper, Err(Error::of(kind, "a"))), expected)]);
     }
 }
 
@@ -197,7 +197,7 @@ fn an_adopted_job_is_lost_only_if_its_keeper_is_dead_and_its_spool_damaged() {
 fn a_job_with_a_newer_spool_is_never_lost() {
     let newer = || Error::of(ErrorKind::FromNewerRelease, "a");
     for keeper in [Listening, Unknown, Dead] {
-        let effects = Attempt::adopt(None, 0).0.step(Input::Probed(keeper, Err(newer())));
+        let effects = Attempt::adopt(None, 0).0.step(Input::LookedUp(keeper, Err(newer())));
         assert_eq!(effects, [Effect::End(End::FromNewerRelease(newer()))]);
     }
 }

@@ -10,8 +10,8 @@ use super::default_limits::default_limits;
 use crate::agent::attempt::{Attempt, End};
 use crate::error::{Result, fail};
 use crate::job::{
-    Coverage, Event, EventKind, JobId, OsText, Outcome, OwnRule, Phase, Record, StartFailure,
-    StartStep, plain,
+    Coverage, Event, EventKind, InheritedLimits, JobId, OsText, Outcome, OwnRule, Phase, Record,
+    StartFailure, StartStep, plain,
 };
 use crate::keeper::{Ads, Launch};
 use crate::lifecycle::AttemptRules;
@@ -322,9 +322,17 @@ impl ActiveJob {
             ads,
             resources,
             measures_disk_often,
+            mounts: settings.mounts.clone(),
             seq: self.last_event(),
             ..launch
         })
+    }
+
+    /// The submitter's limits, with the nice value that the policy adds.
+    pub fn process_limits(&self, rules: &AttemptRules) -> InheritedLimits {
+        let mut limits = (*self.queued().inherited_limits).clone();
+        limits.nice += i32::from(rules.nice_increment);
+        limits
     }
 
     /// Notes that the attempt has a process. Says whether that is news for the history.

@@ -48,7 +48,8 @@ impl Probes {
 
     /// Call it after a reload. A probe whose definition is as before goes on undisturbed.
     pub async fn follow_policy(&mut self) {
-        let wanted = self.agent.with(|agent| agent.scheduler().policy().probes.clone()).await;
+        let wanted =
+            self.agent.with(|agent| agent.scheduler().machine().policy().probes.clone()).await;
         self.stop_unless(|probe| wanted.contains(probe)).await;
         self.live.iter().for_each(|live| live.reloaded.notify_one());
         self.news.notify_waiters();

@@ -103,7 +103,11 @@ impl ProbeTask {
             if let Some(sensed) = self.agent.with(Agent::when_sensed).await {
                 drop(sensed.await);
             }
-            match self.agent.with(move |it| it.scheduler().meets_condition(&probe, now())).await {
+            match self
+                .agent
+                .with(move |it| it.scheduler().machine().meets_condition(&probe, now()))
+                .await
+            {
                 Some(is_met) => return is_met,
                 None => news.await,
             }
@@ -146,13 +150,14 @@ impl ProbeTask {
             let (inventory, probe) = (printed.take_inventory(&resource)?, self.probe.clone());
             let report = self.agent.with(move |agent| {
                 // A reload may have given the resource another source.
-                if agent.scheduler().policy().probes.contains(&probe) {
+                if agent.scheduler().machine().policy().probes.contains(&probe) {
                     agent.set_inventory(&resource, inventory);
                 }
             });
             report.await;
         }
-        let permitted = self.agent.with(|agent| printed.permitted(agent.scheduler().book()));
+        let permitted =
+            self.agent.with(|agent| printed.permitted(agent.scheduler().machine().book()));
         let (attributes, complaint) = permitted.await;
         self.record(ProbeResult::Printed(attributes)).await;
         let name = &self.probe.name;

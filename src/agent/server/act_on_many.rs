@@ -17,7 +17,8 @@ use crate::agent::jobs::ActiveJob;
 use crate::agent::main_loop::Agent;
 use crate::job::{JobAction, JobId};
 
-/// Their orders share turns of the loop and commits, and keep others waiting a few milliseconds.
+/// How many jobs get their orders together. They share turns of the loop and commits, and delay
+/// other clients by a few milliseconds.
 const JOBS_PER_TURN: usize = 32;
 
 /// What came of each order, by its job's place in the call.

@@ -61,7 +61,7 @@ pub struct Session {
     client: VarlinkConnection,
     /// The ids from `Reserve` for the next `Submit`, and until when they are good.
     reserved: Option<(Range<u64>, Moment)>,
-    /// Whether it has stopped a job, and so may wait for jobs even if it is past a limit.
+    /// Whether it has stopped a job, or asked `Act` to. It may then wait for jobs even past a limit.
     has_stopped: bool,
 }
 

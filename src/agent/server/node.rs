@@ -10,7 +10,7 @@ use crate::agent::handle::AgentHandle;
 use crate::agent::main_loop::Agent;
 use crate::agent::sensing::now;
 use crate::job::{Phase, plain};
-use crate::queue::{ProbeState, ProbeStatus, Scheduler, largest_request};
+use crate::queue::{ProbeState, ProbeStatus, ResourceReport, Scheduler, largest_request};
 
 pub async fn node(agent: &AgentHandle) -> api::Node {
     if let Some(surveyed) = agent.with(|agent| agent.runner().gpus().when_fresh()).await {
@@ -89,7 +89,8 @@ fn describe(agent: &mut Agent) -> api::Node {
     let shutting_down = agent.runner().is_shutting_down();
     let gpus = agent.runner().gpus().status();
     let scheduler = agent.scheduler();
-    let (capacity, free) = (&scheduler.settings().capacity, scheduler.free());
+    let machine = scheduler.machine();
+    let (capacity, free) = (&machine.settings().capacity, machine.occupancy().free());
     let mut jobs = BTreeMap::from(
         [Pending, Held, Starting, Running, Retiring, Vacating, Killing].map(|phase| (phase, 0)),
     );
@@ -106,7 +107,7 @@ fn describe(agent: &mut Agent) -> api::Node {
         controllers,
         unwatched,
         fault: scheduler.fault(),
-        draining: scheduler.is_draining(),
+        draining: machine.is_draining(),
         shutting_down,
         cpus: capacity.cpus(),
         cpus_free: free.cpus(),
@@ -116,13 +117,13 @@ fn describe(agent: &mut Agent) -> api::Node {
         disk_free_bytes: Some(free.disk()),
         largest_request: largest_request(scheduler.settings()),
         gpus,
-        resources: scheduler.resources(),
+        resources: ResourceReport::all(machine),
         jobs,
         finished: agent.jobs().outcomes().clone(),
-        attributes: (scheduler.machine_attributes(now()).into_iter())
+        attributes: (machine.attributes(now()).into_iter())
             .map(|(name, value)| (name.to_string(), value.to_json()["value"].take()))
             .collect(),
-        overrides: scheduler.overrides().into_iter().collect(),
-        probes: scheduler.probes().iter().map(describe_probe).collect(),
+        overrides: machine.overrides().texts().into_iter().collect(),
+        probes: machine.probes().all().iter().map(describe_probe).collect(),
     }
 }

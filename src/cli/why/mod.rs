@@ -30,6 +30,7 @@ pub use self::batch::BatchWhy;
 use self::layout::{COMMAND_LENGTH, TEXT_LENGTH, bullets, clipped, paragraph};
 pub use self::notes::notes;
 use self::phrases::clock;
+pub use self::phrases::value as limit_value;
 use self::requests::Comparison;
 use crate::client::output::ErrorExcerpt;
 use crate::job::{Event, JobId, JobName, Record, Requests, shell_words};

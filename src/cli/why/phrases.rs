@@ -219,11 +219,12 @@ fn limit(record: &Record, name: &str) -> Option<String> {
     record.limits.get(name).filter(|limit| limit.enforced).map(|limit| value(name, &limit.value))
 }
 
-/// A limit's value as its option takes it.
+/// A limit's value, with its unit.
 pub fn value(name: &str, value: &serde_json::Value) -> String {
     let is_size = name.contains("memory") || matches!(name, "swap" | "disk");
     match (value.as_u64(), value.as_f64(), value.as_str()) {
         (Some(bytes), ..) if is_size => Size(bytes).to_string(),
+        (Some(bytes), ..) if name.ends_with("_rate") => format!("{}/s", Size(bytes)),
         (_, Some(number), _) => number.to_string(),
         (.., Some(text)) => text.to_owned(),
         _ => value.to_string(),

@@ -4,9 +4,10 @@
 use std::io::{IsTerminal, stderr, stdin, stdout};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags};
 
 use crate::error::Result;
+use crate::linux::readiness;
 use crate::linux::sys::process::PidFd;
 use crate::linux::terminal::{StreamsRequest, Terminal};
 use crate::run::OwnTerminal;
@@ -62,7 +63,7 @@ impl Attached {
     /// that is still raw shows that unchanged.
     pub fn is_command_over(&mut self) -> bool {
         if let MainProcess::Running(main) = &self.main
-            && poll(&mut [PollFd::new(main.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+            && readiness::is_readable(main)
         {
             self.main = MainProcess::Ended;
         }

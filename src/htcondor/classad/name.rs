@@ -33,11 +33,10 @@ impl Name {
 
 impl From<&str> for Name {
     fn from(text: &str) -> Self {
-        // FNV-1a, taken once here so that no look-up has to fold the case again.
-        let mix = |hash: u64, byte: u8| {
-            (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
-        };
-        Self { text: text.into(), hash: text.bytes().fold(0xcbf2_9ce4_8422_2325, mix) }
+        // Taken once here, so that no look-up has to fold the case again.
+        let mut hasher = fnv::FnvHasher::default();
+        text.bytes().for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
+        Self { text: text.into(), hash: hasher.finish() }
     }
 }
 

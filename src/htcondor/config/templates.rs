@@ -2,7 +2,7 @@
 
 use super::syntax::{closing_parenthesis, is_name};
 use super::{closest, quoted};
-use crate::job::Invalid;
+use crate::job::{Invalid, is_separator};
 
 /// Names and values, in order. A value may refer to its own name for the earlier value.
 pub type Assignments = Vec<(String, String)>;
@@ -87,7 +87,6 @@ pub fn exists(name: &str) -> bool {
 
 /// The names and arguments in a list such as `Desktop, Limit_Job_Runtimes(3600)`.
 pub fn split(list: &str) -> Result<Vec<(&str, &str)>, Invalid> {
-    let is_separator = |c: char| c == ',' || c.is_whitespace();
     let (mut all, mut rest) = (Vec::new(), list);
     for _ in 0..MAX_PER_LINE {
         let (name, after) =

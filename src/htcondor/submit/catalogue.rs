@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::commands::{OBEYED, REQUEST_PREFIX};
 use crate::htcondor::config::{Definition, Diagnostic, closest};
+use crate::job::without_prefix;
 
 /// These make no difference on one node, or only qualify a command that is refused or warned of.
 /// The many commands of the grid, VM and container universes need no list: they pass as macros.
@@ -85,12 +86,6 @@ impl Matters {
 
 const LISTS: [(&str, Matters); 3] =
     [(IGNORED, Matters::Always), (IGNORED_IF_ON, Matters::IfOn), (IGNORED_IF_OFF, Matters::IfOff)];
-
-fn without_prefix<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
-    name.split_at_checked(prefix.len())
-        .filter(|it| it.0.eq_ignore_ascii_case(prefix))
-        .map(|it| it.1)
-}
 
 fn obeyed() -> impl Iterator<Item = &'static str> {
     OBEYED.iter().flat_map(|command| command.iter().copied())

@@ -9,7 +9,7 @@ use super::{ItemSource, PathKind, words};
 use crate::error::Error;
 use crate::htcondor::classad::{Expr, eval_alone};
 use crate::htcondor::config::{Definition, Diagnostic, Lines, Place, Reader, Text, quoted};
-use crate::job::Invalid;
+use crate::job::{Invalid, is_separator};
 
 /// The most jobs that one file may queue.
 pub const MAX_JOBS: usize = 10_000;
@@ -28,10 +28,6 @@ enum ItemForm {
     In,
     From,
     Matching,
-}
-
-fn is_separator(c: char) -> bool {
-    c == ',' || c.is_whitespace()
 }
 
 fn words_of(text: &str) -> impl DoubleEndedIterator<Item = &str> {

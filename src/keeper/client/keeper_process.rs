@@ -2,19 +2,19 @@
 
 use std::fs::File;
 use std::io::{BufReader, Seek};
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Pid, geteuid};
 
 use super::silence::KeeperCondition;
 use crate::error::{Context, Result};
 use crate::job::Signal;
-use crate::linux::cgroup::{Cgroup, Mount};
+use crate::linux::cgroup::Cgroup;
+use crate::linux::cgroup::cgroup_directory;
 use crate::linux::descendants::KEEPER_NAME;
 use crate::linux::procs;
+use crate::linux::readiness;
 use crate::linux::sys::process::PidFd;
 use crate::store::spool::{self, Header, Replay, Spool};
 
@@ -95,12 +95,11 @@ impl KeeperProcess {
     }
 
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+        readiness::is_readable(&self.pidfd)
     }
 
     fn is_frozen(&self) -> Option<bool> {
-        let (mount, own) = (Mount::find().ok()?, procs::cgroup(self.pid).ok()?);
-        let cgroup = Cgroup::open(&mount.point.join(own.strip_prefix(&mount.root).ok()?)).ok()?;
+        let cgroup = Cgroup::open(&cgroup_directory(self.pid).ok()?).ok()?;
         Some(cgroup.events().ok()?.facts().ok()?.frozen)
     }
 

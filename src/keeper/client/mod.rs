@@ -4,7 +4,7 @@
 //! |---|---|
 //! | start a keeper, or replace one | [`ForkedKeeper`]; in a process with threads, [`ForkServerClient`] |
 //! | move it to the job's scope | [`ScopeMove`] |
-//! | find out whether a job has one, and connect | [`Probe`] |
+//! | find out whether a job has one, and connect | [`KeeperLookup`] |
 //! | follow the job and make calls, across any number of keepers | [`Follower`] |
 //! | find and signal a keeper that does not answer | [`KeeperProcess`], and [`Silence`] for when |
 //! | end a job that cannot have one | [`kill_without_keeper`] |
@@ -20,7 +20,7 @@ mod fork;
 mod fork_server;
 mod keeper_process;
 mod last_resort;
-mod probe;
+mod lookup;
 mod scope;
 mod silence;
 mod spooled_job;
@@ -34,7 +34,7 @@ pub use fork::ForkedKeeper;
 pub use fork_server::ForkServerClient;
 pub use keeper_process::KeeperProcess;
 pub use last_resort::kill_without_keeper;
-pub use probe::{KeeperStatus, Probe, discard_unstarted};
+pub use lookup::{KeeperLookup, KeeperStatus, discard_unstarted};
 pub use scope::ScopeMove;
 pub use silence::{KeeperCondition, Remedy, Silence};
 pub use spooled_job::{SpooledJob, replace_dead_keepers};

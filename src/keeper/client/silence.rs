@@ -23,7 +23,7 @@ pub enum KeeperCondition {
 }
 
 impl KeeperCondition {
-    /// Such as `the job's keeper (pid 7) is stopped by a signal`.
+    /// Such as `the job's keeper (pid 7) does not answer, as a signal has stopped it`.
     pub fn describe(self, pid: Option<i32>) -> String {
         let pid = pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
         let cause = match self {

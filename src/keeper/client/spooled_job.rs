@@ -8,7 +8,7 @@ use super::blocking::BlockingClient;
 use super::deleted_spools::restore_deleted_files;
 use super::follower::KeeperUpdate;
 use super::fork::ForkedKeeper;
-use super::probe::{KeeperStatus, Probe, discard_unstarted};
+use super::lookup::{KeeperLookup, KeeperStatus, discard_unstarted};
 use crate::error::{Context, Error, ErrorKind, Result, fail};
 use crate::job::{Event, JobId, Moment, Record, Span};
 use crate::keeper::protocol::Request;
@@ -47,8 +47,9 @@ impl KeeperSearch {
 
     /// Connects to the job's keeper, or starts one if it is dead. Gives the events that are new, or
     /// `None` if the job has not started.
-    fn probe(&mut self, client: &mut BlockingClient) -> Result<Option<Vec<Event>>> {
-        let Probe { status, replay, stream, lock } = Probe::new(client.spool(), self.may_replace)?;
+    fn look_up(&mut self, client: &mut BlockingClient) -> Result<Option<Vec<Event>>> {
+        let KeeperLookup { status, replay, stream, lock } =
+            KeeperLookup::new(client.spool(), self.may_replace)?;
         let events = match replay? {
             Some(replay) => client.learn(replay),
             // A keeper listens before it writes the header.
@@ -110,7 +111,7 @@ impl SpooledJob {
     /// spool's.
     pub fn reach(spool: Spool, is_own: bool) -> Result<Option<Self>> {
         let (mut client, mut search) = (BlockingClient::new(spool), KeeperSearch::new(is_own));
-        let Some(mut events) = search.probe(&mut client)? else { return Ok(None) };
+        let Some(mut events) = search.look_up(&mut client)? else { return Ok(None) };
         if client.follower().header().is_none() && client.is_readable_within(GREETING_TIMEOUT)? {
             let greeting = client.read()?;
             if let KeeperUpdate::Changed { events: new, .. } = client.hear(greeting) {
@@ -224,7 +225,7 @@ impl SpooledJob {
             if self.search.waited > KEEPER_TIMEOUT {
                 return Err(no_keeper(self.header.job.id));
             }
-            let Some(events) = self.search.probe(&mut self.client)? else {
+            let Some(events) = self.search.look_up(&mut self.client)? else {
                 fail!("the spool of job {} has gone", self.header.job.id)
             };
             self.events.extend(events);

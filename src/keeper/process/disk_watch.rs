@@ -10,6 +10,7 @@ use super::journal::Journal;
 use super::processes::JobProcesses;
 use super::tasks::{self, Tasks};
 use crate::job::{Death, Findings, Limit, Moment, Signal, Size, Span};
+use crate::lifecycle::task_failure;
 use crate::lifecycle::{TaskEnd, TaskKind};
 use crate::linux::clock;
 use crate::store::spool::Header;
@@ -167,16 +168,10 @@ impl DiskWatch {
         if let (Some(schedule), Some(started_at)) = (&mut self.schedule, self.started_at.take()) {
             schedule.allow_for(now - started_at, now);
         }
-        match end {
-            TaskEnd::Failed(why) => self.warn(why, journal),
-            TaskEnd::TimedOut { activity, limit } => {
-                self.warn(format!("gave up {activity} after {limit}"), journal);
-            }
-            TaskEnd::Killed { activity, signal } if signal != Signal::KILL => {
-                self.warn(format!("the process {activity} died of {signal}"), journal);
-            }
-            // The next one makes up for it.
-            TaskEnd::Succeeded | TaskEnd::Cancelled | TaskEnd::Killed { .. } => {}
+        // After a kill, the next one makes up for it.
+        let was_killed = matches!(end, TaskEnd::Killed { signal: Signal::KILL, .. });
+        if let Some(why) = task_failure(end).filter(|_| !was_killed) {
+            self.warn(why, journal);
         }
     }
 

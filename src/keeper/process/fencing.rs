@@ -16,7 +16,7 @@ use crate::store::spool::Header;
 /// Denies the job the devices of others, and notes that in `header`. `for_gpus` is the part for
 /// the cards that the agent has found itself. Paths are looked up here, where a wait holds up one
 /// job, and at each start, as a node's numbers can change when its driver is loaded.
-pub fn put_up(for_gpus: Option<&Fence>, header: &mut Header, cgroup: &JobCgroup) -> Result<()> {
+pub fn attach(for_gpus: Option<&Fence>, header: &mut Header, cgroup: &JobCgroup) -> Result<()> {
     if (for_gpus.is_none() && header.resources.is_empty()) || !geteuid().is_root() {
         return Ok(());
     }
@@ -61,7 +61,12 @@ fn numbers(resource: &str, device: &Device) -> Result<Vec<DeviceNumber>> {
 
 /// Kills a stray that holds a device which the fence denies, as the kernel asks only at an open.
 /// Call it after the move back, when the stray can open no other.
-pub fn kill_if_trespassing(fence: &Fence, pid: Pid, process: &PidFd, journal: &mut Journal) {
+pub fn kill_if_holding_denied_device(
+    fence: &Fence,
+    pid: Pid,
+    process: &PidFd,
+    journal: &mut Journal,
+) {
     let Some(device) = device_nodes::held_by(pid).find(|device| fence.denies(*device)) else {
         return;
     };

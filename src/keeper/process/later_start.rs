@@ -1,4 +1,4 @@
-//! What it takes to start the command later: after its inputs are copied, or after a checkpoint.
+//! What it takes to start the command later: after its prolog, its inputs or a checkpoint.
 //! It is kept in the attempt's directory, so that a keeper that takes over has it too.
 
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! The keeper's own process.
 //!
-//! It is one thread in a poll loop. It never wakes while nothing happens and never blocks on the
+//! It is one thread in a poll loop. It sleeps until an event or a deadline, and never blocks on the
 //! job: slow work is a task, in a child process. When a call fails it says so in an event and
 //! carries on, so that the job stays contained.
 //!

@@ -51,7 +51,7 @@ pub fn prepare(launch: &Launch, spool: &Spool, writer: &mut Writer) -> Result<Pr
         make_cgroup_and_tmp(launch, tmp.as_deref(), &mut header, &mut cgroup)?;
         directory =
             make_directory(launch, &mut header).inspect_err(|_| fault = Some(Fault::Directory))?;
-        fencing::put_up(launch.gpu_fence.as_ref(), &mut header, &cgroup)
+        fencing::attach(launch.gpu_fence.as_ref(), &mut header, &cgroup)
             .inspect_err(|_| fault = Some(Fault::Node))?;
         Ok(listener)
     });

@@ -10,6 +10,7 @@ use super::processes::{Activity, CardUse, EngineCounter};
 use crate::error::{Context, Result};
 use crate::job::Size;
 use crate::linux::device_nodes;
+use crate::linux::procs;
 
 /// The `drm-` lines of one file in `/proc/PID/fdinfo`, without that prefix.
 struct Fields<'a>(BTreeMap<&'a str, &'a str>);
@@ -70,8 +71,7 @@ pub fn uses(cards: &[Card]) -> Result<Vec<Vec<CardUse>>> {
     }
     // Descriptors that were copied or inherited are one client.
     let mut seen = BTreeSet::new();
-    let entries = std::fs::read_dir("/proc").context(|| "cannot list /proc")?.flatten();
-    for pid in entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).map(Pid::from_raw) {
+    for pid in procs::ids_in("/proc").context(|| "cannot list /proc")? {
         for (fd, node) in device_nodes::open_in(pid).filter(|(_, node)| node.major == DRM_MAJOR) {
             let index = cards.iter().position(|card| card.nodes.contains(&node));
             let read = |index| {

@@ -53,7 +53,7 @@ pub struct ThreadScanner {
 impl ThreadScanner {
     /// The busy processes, other than this one. A quiet one costs two system calls.
     pub fn scan(&mut self) -> Result<Vec<BusyProcess>> {
-        let mut pids = numbered(Path::new("/proc")).context(|| "cannot list /proc")?;
+        let mut pids = procs::ids_in(Path::new("/proc")).context(|| "cannot list /proc")?;
         // The new ones go first, before the short-lived among them are gone.
         pids.sort_by_cached_key(|pid| self.last.contains_key(pid));
         let (mut busy, mut seen, myself) =
@@ -75,17 +75,6 @@ impl ThreadScanner {
     }
 }
 
-/// `procfs` would open the directory of each, which a quiet process does not need.
-fn numbered(directory: &Path) -> io::Result<Vec<Pid>> {
-    let mut ids = Vec::new();
-    for entry in directory.read_dir()? {
-        ids.extend(
-            entry?.file_name().to_str().and_then(|name| name.parse().ok()).map(Pid::from_raw),
-        );
-    }
-    Ok(ids)
-}
-
 /// Reads one thread's line, as `/proc/PID/stat` would add up all the threads.
 fn stat(pid: Pid, thread: Pid) -> io::Result<Stat> {
     procs::parse_file(format!("/proc/{pid}/task/{thread}/stat"))
@@ -103,7 +92,7 @@ fn examine(pid: Pid) -> io::Result<Option<BusyProcess>> {
     let main = stat(pid, pid)?;
     let mut busy = Vec::from_iter(if_busy(&main).map(|thread| (pid, thread)));
     if main.num_threads > 1 {
-        let ids = numbered(Path::new(&format!("/proc/{pid}/task")))?;
+        let ids = procs::ids_in(Path::new(&format!("/proc/{pid}/task")))?;
         for id in ids.into_iter().filter(|id| *id != pid) {
             let thread = unless_hidden(stat(pid, id))?.as_ref().and_then(if_busy);
             busy.extend(thread.map(|thread| (id, thread)));

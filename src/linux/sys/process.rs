@@ -130,8 +130,3 @@ pub fn reap(pid: Pid) -> Option<Exit> {
         }
     }
 }
-
-pub fn set_nice(nice: i32) -> nix::Result<()> {
-    // SAFETY: the call takes no pointers.
-    Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, nice) }).map(drop)
-}

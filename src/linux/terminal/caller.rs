@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::rc::Rc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -14,6 +15,8 @@ use nix::unistd::{getpgrp, getsid, tcgetpgrp};
 
 use crate::error::{Context, Result};
 use crate::job::Signal;
+use crate::linux::procs;
+use crate::linux::readiness;
 use crate::linux::sys::{descriptors, signals};
 
 /// The device of every pseudo-terminal's master. Opening it again would make a new one.
@@ -42,7 +45,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    fn open(path: &str, is_controlling: bool) -> io::Result<Self> {
+    fn open(path: impl AsRef<Path>, is_controlling: bool) -> io::Result<Self> {
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
         let file = File::options().read(true).write(true).custom_flags(flags).open(path)?;
         Ok(Self { file: Rc::new(file), is_controlling, is_shared: false })
@@ -54,7 +57,7 @@ impl Terminal {
 
     /// For a process with no controlling terminal, as after `setsid`: the first that it inherited.
     pub fn inherited() -> Result<Option<Self>> {
-        let open = |fd| Self::open(&format!("/proc/self/fd/{fd}"), false);
+        let open = |fd| Self::open(format!("/proc/self/fd/{fd}"), false);
         let first = inherited_terminals(is_slave)?.first().copied();
         first.map(open).transpose().context(|| "cannot open the terminal")
     }
@@ -69,7 +72,7 @@ impl Terminal {
         let is_controlling = tcgetsid(stream) == getsid(None);
         let path = match is_controlling {
             true => "/dev/tty".into(),
-            false => format!("/proc/self/fd/{}", stream.as_raw_fd()),
+            false => procs::path_of_open(stream),
         };
         // After `su -c`, the terminal is still the first user's.
         let opened = Self::open(&path, is_controlling).or_else(|_| {
@@ -105,7 +108,7 @@ impl Terminal {
     }
 
     pub fn is_hung_up(&self) -> bool {
-        poll(&mut [PollFd::new(self.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+        readiness::is_hung_up(self)
     }
 
     pub fn modes(&self) -> io::Result<Termios> {

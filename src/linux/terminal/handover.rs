@@ -11,7 +11,6 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{
     AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, connect, getsockopt,
     sendmsg, socket, sockopt,
@@ -20,6 +19,7 @@ use nix::unistd::Pid;
 
 use crate::error::{Context, Result, fail};
 use crate::job::Span;
+use crate::linux::readiness;
 use crate::linux::sys::descriptors;
 
 /// A job holds its resources while it waits for its client.
@@ -74,8 +74,7 @@ pub struct StreamsRequest {
 impl StreamsRequest {
     /// Whether the job has stopped waiting for an answer.
     pub fn is_abandoned(&self) -> bool {
-        poll(&mut [PollFd::new(self.stream.as_fd(), PollFlags::empty())], PollTimeout::ZERO)
-            == Ok(1)
+        readiness::is_hung_up(&self.stream)
     }
 
     /// Sends standard input, output and error. Gives `false` if the job no longer waits for them.

@@ -6,7 +6,7 @@ use crate::htcondor::classad::{Expr, Value, eval_alone};
 use crate::htcondor::config::{
     Budget, Config, Definition, FeatureUse, closest, obeyed_features, quoted,
 };
-use crate::policy::knob_reader::is_separator;
+use crate::job::is_separator;
 use crate::policy::{Policy, knob_names};
 
 const CODE: &str = "ignored-knob";

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::htcondor::classad::{Expr, Name};
 use crate::htcondor::config::quoted;
 use crate::htcondor::submit::words;
-use crate::job::{Invalid, Span};
+use crate::job::{Invalid, Span, without_prefix};
 use crate::policy::knob_reader::KnobReader;
 
 pub const LIST_KNOB: &str = "STARTD_CRON_JOBLIST";
@@ -62,7 +62,7 @@ pub struct Probe {
 }
 
 pub fn has_prefix(name: &Name, prefix: &str) -> bool {
-    name.as_str().get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    without_prefix(name.as_str(), prefix).is_some()
 }
 
 impl Probe {

@@ -7,9 +7,9 @@ use crate::htcondor::classad::{Expr, Kind, Name, Value, eval_alone};
 use crate::htcondor::config::quoted;
 use crate::htcondor::cron_output::Attributes;
 use crate::htcondor::submit::words;
-use crate::job::{Invalid, Inventory};
+use crate::job::{Invalid, Inventory, is_separator};
 use crate::policy::declared::InventorySource;
-use crate::policy::knob_reader::{KnobReader, is_separator};
+use crate::policy::knob_reader::KnobReader;
 use crate::policy::settings::Settings;
 
 fn command(line: &str) -> Result<Vec<String>, Invalid> {

@@ -47,7 +47,7 @@ fn adopted_jobs_keep_their_slots_and_room() {
     let mut scheduler = Scheduler::new(policy("NUM_CPUS = 4"), at(0));
     adopt(&mut scheduler, 1, 3, RUNNING);
     adopt(&mut scheduler, 2, 1, Status { suspended_by_others: true, ..RUNNING });
-    (3..6).for_each(|number| scheduler.enqueue(job(number, &[]), at(0)));
+    (3..6).for_each(|number| scheduler.enqueue_ad(job(number, &[]), at(0)));
     assert_eq!(settle(&mut scheduler, at(0)), ["start 3 in 2", "start 4 in 4"]);
     scheduler.remove(id(1), at(1));
     assert_eq!(settle(&mut scheduler, at(1)), ["start 5 in 3"]);
@@ -57,7 +57,7 @@ fn adopted_jobs_keep_their_slots_and_room() {
 fn a_long_queue_of_jobs_set_aside_moves_without_waiting_for_a_poll() {
     let mut scheduler = Scheduler::new(policy("NUM_CPUS = 2"), at(0));
     let needs_idle_node = [("Requirements", "TARGET.Cpus >= 2")];
-    (1..=100).for_each(|number| scheduler.enqueue(job(number, &needs_idle_node), at(0)));
+    (1..=100).for_each(|number| scheduler.enqueue_ad(job(number, &needs_idle_node), at(0)));
     for number in 1..=100 {
         assert_eq!(settle(&mut scheduler, at(0)), [format!("start {number} in 1")]);
         scheduler.remove(id(number), at(0));
@@ -94,7 +94,7 @@ fn an_adopted_retirement_goes_on_only_if_its_cause_does() {
     adopt(&mut scheduler, 2, 2, RUNNING);
     adopt(&mut scheduler, 3, 3, retiring(Cause::Drain));
     adopt(&mut scheduler, 4, 4, RUNNING);
-    scheduler.enqueue(job(5, &[("Urgent", "1")]), at(0));
+    scheduler.enqueue_ad(job(5, &[("Urgent", "1")]), at(0));
     let told = settle(&mut scheduler, at(0));
     assert_eq!(told, ["retire 1 for preempted after 1m40s", "reprieve 3"]);
     scheduler.remove(id(5), at(1));
@@ -107,15 +107,15 @@ fn an_adopted_retirement_goes_on_only_if_its_cause_does() {
 fn a_reload_takes_effect_at_once_and_keeps_the_overrides() {
     let mut scheduler = Scheduler::new(policy("SUSPEND = Hot"), at(0));
     scheduler.set(&[("Hot".into(), "1 < 2".into())]).unwrap();
-    scheduler.enqueue(job(1, &[]), at(0));
-    scheduler.enqueue(try_job(2, 2.0, &[]).unwrap(), at(0));
-    scheduler.enqueue(try_job(3, 0.5, &[]).unwrap(), at(0));
+    scheduler.enqueue_ad(job(1, &[]), at(0));
+    scheduler.enqueue_ad(try_job(2, 2.0, &[]).unwrap(), at(0));
+    scheduler.enqueue_ad(try_job(3, 0.5, &[]).unwrap(), at(0));
     assert_eq!(settle(&mut scheduler, at(0)), ["start 1 in 1", "suspend 1"]);
     assert!(scheduler.why_waiting(id(3), at(0)).unwrap().contains("behind job 2"));
     scheduler.reload(policy("NUM_CPUS = 1.5"));
     assert_eq!(settle(&mut scheduler, at(1)), ["start 3 in 2", "continue 1"]);
     assert!(scheduler.why_waiting(id(2), at(1)).unwrap().contains("can never fit"));
-    assert_eq!(scheduler.overrides(), [("Hot".to_owned(), "1 < 2".to_owned())]);
+    assert_eq!(scheduler.machine().overrides().texts(), [("Hot".to_owned(), "1 < 2".to_owned())]);
     assert!(scheduler.set(&[("Cold".into(), "1".into()), ("Bad".into(), "1 +".into())]).is_err());
     assert!(!scheduler.unset("Cold") && scheduler.unset("hot"));
 }
@@ -126,7 +126,7 @@ fn a_stuck_job_keeps_its_room_and_another_makes_way() {
     let killing = Status { phase: Phase::Killing, cause: Some(Cause::Operator), ..RUNNING };
     adopt(&mut scheduler, 1, 1, killing);
     adopt(&mut scheduler, 2, 2, RUNNING);
-    scheduler.enqueue(job(3, &[("Urgent", "1")]), at(0));
+    scheduler.enqueue_ad(job(3, &[("Urgent", "1")]), at(0));
     assert!(settle(&mut scheduler, at(0)).is_empty());
     scheduler.update(id(1), Status { stuck: true, ..killing }, at(30));
     assert_eq!(settle(&mut scheduler, at(30)), ["retire 2 for preempted after 0s"]);
@@ -136,7 +136,7 @@ fn a_stuck_job_keeps_its_room_and_another_makes_way() {
 fn a_closed_scheduler_starts_nothing() {
     let mut scheduler = Scheduler::new(policy(""), at(0));
     scheduler.close();
-    scheduler.enqueue(job(1, &[]), at(0));
+    scheduler.enqueue_ad(job(1, &[]), at(0));
     assert!(settle(&mut scheduler, at(0)).is_empty());
     assert_eq!(scheduler.why_waiting(id(1), at(0)).unwrap(), "the agent is shutting down");
 }
@@ -153,7 +153,7 @@ fn only_what_is_read_is_sensed_and_only_while_there_are_jobs() {
     ] {
         let mut scheduler = Scheduler::new(policy(text), at(0));
         assert_eq!(scheduler.next_poll(), None);
-        scheduler.enqueue(job(1, attrs), at(0));
+        scheduler.enqueue_ad(job(1, attrs), at(0));
         assert_eq!(scheduler.needs(), needs, "{text}");
         let is_due = scheduler.next_poll().map(|next| next <= at(0).moment);
         assert_eq!(is_due, (needs != Needs::NOTHING).then_some(true), "{text}");
@@ -167,7 +167,7 @@ fn only_what_is_read_is_sensed_and_only_while_there_are_jobs() {
 #[test]
 fn setting_the_wall_clock_changes_no_duration() {
     let mut scheduler = Scheduler::new(policy("PREEMPT = time() - JobStart > 60"), at(0));
-    scheduler.enqueue(job(1, &[]), at(0));
+    scheduler.enqueue_ad(job(1, &[]), at(0));
     settle(&mut scheduler, at(0));
     for (seconds, step, expected) in [(60, 9_999, 0), (61, -9_999, 1)] {
         let now = Now { unix: at(seconds).unix + step, ..at(seconds) };
@@ -184,7 +184,7 @@ fn the_machine_ad_has_local_time_readings_and_overrides() {
     scheduler
         .poll(Readings { keyboard_idle: Some(Span::from_secs(7)), ..Readings::default() }, now);
     scheduler.set(&[("TotalLoadAvg".into(), "2.5".into())]).unwrap();
-    let all = scheduler.machine_attributes(now);
+    let all = scheduler.machine().attributes(now);
     let get = |name| all.iter().find(|(it, _)| it.is(name)).unwrap().1.to_string();
     let names = ["ClockDay", "ClockMin", "KeyboardIdle", "ConsoleIdle", "LoadAvg", "Memory"];
     assert_eq!(names.map(get), ["3", "13", "7", "undefined", "2.5", "3072"]);
@@ -205,7 +205,7 @@ fn bad_jobs_are_refused_with_the_cause() {
         assert!(refusal.contains(words), "{refusal}");
     }
     let mut scheduler = Scheduler::new(policy("JOBPEN_MAX_PENDING_PER_USER = 2"), at(0));
-    scheduler.enqueue(job(1, &[]), at(0));
+    scheduler.enqueue_ad(job(1, &[]), at(0));
     let two = [job(2, &[]), job(3, &[])];
     assert!(scheduler.check(&two, 0).unwrap_err().0.contains("JOBPEN_MAX_PENDING_PER_USER"));
     settle(&mut scheduler, at(0));
@@ -220,10 +220,10 @@ fn an_event_looks_at_a_few_jobs_however_many_there_are() {
     let policy_text = "START = Owner != \"eve\"\nRANK = Urgent ?: 0\nSUSPEND = Hot =?= true";
     for text in ["", policy_text] {
         let mut scheduler = Scheduler::new(policy(&format!("NUM_CPUS = 1000\n{text}")), at(0));
-        (1..=11_000).for_each(|number| scheduler.enqueue(job(number, &[]), at(0)));
+        (1..=11_000).for_each(|number| scheduler.enqueue_ad(job(number, &[]), at(0)));
         assert_eq!(settle(&mut scheduler, at(0)).len(), 1_000);
         let before = scheduler.machine.steps().total();
-        scheduler.enqueue(job(11_001, &[]), at(1));
+        scheduler.enqueue_ad(job(11_001, &[]), at(1));
         assert!(settle(&mut scheduler, at(1)).is_empty());
         scheduler.remove(id(7), at(1));
         assert_eq!(settle(&mut scheduler, at(1)), ["start 1001 in 7"]);
@@ -239,8 +239,8 @@ fn costly_jobs_delay_neither_a_suspension_nor_the_queue_for_ever() {
     attrs.extend(names[1..].iter().zip(&sums).map(|(name, sum)| (name.as_str(), sum.as_str())));
     let mut scheduler = Scheduler::new(policy("SUSPEND = Hot =?= true"), at(0));
     adopt(&mut scheduler, 1, 1, RUNNING);
-    (2..200).for_each(|number| scheduler.enqueue(job(number, &attrs), at(0)));
-    scheduler.enqueue(job(200, &[]), at(0));
+    (2..200).for_each(|number| scheduler.enqueue_ad(job(number, &attrs), at(0)));
+    scheduler.enqueue_ad(job(200, &[]), at(0));
     scheduler.set(&[("Hot".into(), "true".into())]).unwrap();
     let first = scheduler.decide(at(0));
     assert!(matches!(
@@ -264,19 +264,22 @@ fn a_third_resource_is_admitted_waited_for_and_preempted_like_the_others() {
     let too_many = "it asks for 4 units of Tapes, and this node has 3 (MACHINE_RESOURCE_Tapes)";
     assert!(refusal.ends_with(too_many), "{refusal}");
 
-    scheduler.enqueue(job_with_tapes(1, 2.0, &[]), at(0));
-    scheduler.enqueue(job(2, &[]), at(0));
-    scheduler.enqueue(job_with_tapes(3, 2.0, &[]), at(0));
+    scheduler.enqueue_ad(job_with_tapes(1, 2.0, &[]), at(0));
+    scheduler.enqueue_ad(job(2, &[]), at(0));
+    scheduler.enqueue_ad(job_with_tapes(3, 2.0, &[]), at(0));
     assert_eq!(settle(&mut scheduler, at(0)), ["start 1 in 1", "start 2 in 2"]);
     let why = scheduler.why_waiting(id(3), at(0)).unwrap();
     assert_eq!(why, "waiting for 2 units of Tapes; the node has 1 free");
 
-    scheduler.enqueue(job_with_tapes(4, 3.0, &[("Urgent", "1")]), at(1));
+    scheduler.enqueue_ad(job_with_tapes(4, 3.0, &[("Urgent", "1")]), at(1));
     assert_eq!(settle(&mut scheduler, at(1)), ["retire 1 for preempted after 1m40s"]);
     assert_eq!(scheduler.why_waiting(id(4), at(1)).unwrap(), "waiting for job 1 to make room");
     scheduler.remove(id(1), at(2));
     assert_eq!(settle(&mut scheduler, at(2)), ["start 4 in 1"]);
-    assert_eq!(scheduler.free().to_string(), "6 CPUs, 4G of memory and 0 units of Tapes");
+    assert_eq!(
+        scheduler.machine().occupancy().free().to_string(),
+        "6 CPUs, 4G of memory and 0 units of Tapes"
+    );
 }
 
 proptest! {
@@ -300,7 +303,7 @@ proptest! {
                 (1, false) => scheduler.requeue(*which.get(&known), at(number)),
                 _ => {
                     let job = try_job(number, cpus.into(), &[("Level", &level.to_string())]);
-                    scheduler.enqueue(job.unwrap(), at(number));
+                    scheduler.enqueue_ad(job.unwrap(), at(number));
                 }
             }
             settle(&mut scheduler, at(number));
@@ -308,7 +311,7 @@ proptest! {
             let slots: BTreeSet<u32> = running.iter().map(|it| it.progress().slot_number()).collect();
             prop_assert_eq!(slots.len(), running.iter().count());
             let used: f64 = running.iter().map(|it| it.job().ad.request.cpus()).sum();
-            prop_assert!(used <= 6.0 && scheduler.free().cpus() == 6.0 - used);
+            prop_assert!(used <= 6.0 && scheduler.machine().occupancy().free().cpus() == 6.0 - used);
             let in_line = in_line(waiting);
             prop_assert_eq!(in_line.len(), waiting.iter().count());
             for one in running.iter() {
@@ -318,10 +321,10 @@ proptest! {
             }
             if let Some(&first) = in_line.first() {
                 let request = &waiting.get(first).unwrap().ad.request;
-                prop_assert!(!scheduler.free().covers(request));
+                prop_assert!(!scheduler.machine().occupancy().free().covers(request));
                 let victims = admission.reservations().victims_of(first).iter();
                 let sizes: Vec<_> = victims.map(|id| &running.get(*id).unwrap().job().ad.request).collect();
-                let mut freed = scheduler.free();
+                let mut freed = scheduler.machine().occupancy().free().clone();
                 sizes.iter().for_each(|more| freed += more);
                 prop_assert!(sizes.iter().all(|one| freed.covers(request) && !freed.minus(one).covers(request)));
             }
@@ -337,7 +340,7 @@ fn the_wait_of_a_user_who_is_passed_over_goes_on_after_a_restart() {
         for number in 1..=2 {
             let mut job = job(number, &[]);
             job.owner.uid = number as u32;
-            scheduler.enqueue(job, at(0));
+            scheduler.enqueue_ad(job, at(0));
         }
         scheduler.restore_turns_owed(owed_in, age, at(0).moment);
         assert_eq!(summaries(scheduler.decide(at(0))), ["start 1 in 1"]);

@@ -15,6 +15,10 @@ pub fn text<'a>(row: &'a Row, column: usize) -> Result<&'a [u8]> {
     Ok(row.get_ref(column)?.as_bytes().unwrap_or_default())
 }
 
+pub fn key(id: JobId) -> i64 {
+    i64::try_from(id.number()).unwrap_or(i64::MAX)
+}
+
 pub fn id(row: &Row) -> Result<JobId> {
     Ok(JobId::Agent(row.get::<_, i64>(0)?.unsigned_abs()))
 }
@@ -24,7 +28,7 @@ pub fn record(row: &Row) -> Result<Record> {
     let text = text(row, 1)?;
     let parse = || json::parse_versioned(text, Record::VERSION, |record: &Record| record.version);
     match accepting_newer_words(parse) {
-        // A wait for it would never end. The strict reading gives the error.
+        // A client would wait for ever for a job in an unknown phase, so it gets the strict error.
         Ok(Record { phase: Phase::Newer(_), .. }) => parse(),
         read => read,
     }

@@ -1,4 +1,4 @@
-//! Every statement on the history's tables.
+//! Commits writes to the history and reads its jobs, with a repair if the file is damaged.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Params, Row, params};
 use serde::Serialize;
 
+use super::columns::key;
 use super::columns::{self, asked_for, if_readable};
 use super::files::{HistoryFiles, is_damage};
 use super::pruning::Pruner;
@@ -33,10 +34,6 @@ pub struct Database {
     scrubs: ScrubSchedule,
     pruner: Pruner,
     pub(super) time: SteadyTime,
-}
-
-fn key(id: JobId) -> i64 {
-    i64::try_from(id.number()).unwrap_or(i64::MAX)
 }
 
 fn text(value: &impl Serialize) -> Result<String> {
@@ -382,7 +379,7 @@ impl Database {
         Ok(last)
     }
 
-    /// In order. Here and below, the batch is the one that begins with `first`.
+    /// Of the batch that begins with `first`, in order.
     pub fn finished_ids_of_batch(&self, first: JobId) -> Result<Vec<JobId>> {
         let sql = "SELECT id FROM finished WHERE id BETWEEN ? AND ? ORDER BY id";
         self.rows(usize::MAX, sql, [key(first), key(self.last_of_batch(first)?)], |row| {
@@ -390,6 +387,7 @@ impl Database {
         })
     }
 
+    /// The first finished job from `first` to `last` that did not succeed.
     pub fn first_failure(&self, first: JobId, last: JobId) -> Result<Option<Record>> {
         let sql = "SELECT id, record FROM finished WHERE id BETWEEN ? AND ? ORDER BY id";
         let ids = [key(first), key(last)];

@@ -31,7 +31,7 @@ impl KnownFile {
         Self { stamp: FileStamp::at(&path), path }
     }
 
-    /// One that was deleted before its first stamp was taken is not.
+    /// False too for a file that was deleted before its first stamp was taken.
     fn is_intact(&self) -> bool {
         self.stamp.is_some() && self.stamp == FileStamp::at(&self.path)
     }
@@ -206,5 +206,19 @@ impl HistoryFiles {
             let flushed = File::open(dir).and_then(|dir| dir.sync_all());
             flushed.context(|| format!("cannot flush {}", plain(dir.display())))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_was_gone_from_the_start_is_not_intact() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("history.db");
+        assert!(!KnownFile::at(path.clone()).is_intact());
+        std::fs::write(&path, "").unwrap();
+        assert!(KnownFile::at(path).is_intact());
     }
 }

@@ -1,5 +1,5 @@
 //! Two numbers about the history as a whole: up to when it lacks jobs, and how large it was when
-//! this release took it over.
+//! this release took it over, or last repaired it.
 
 use jiff::Timestamp;
 use rusqlite::Connection;

@@ -13,7 +13,7 @@ use crate::job::Size;
 /// The most that one commit deletes, as other writes wait while SQLite overwrites it.
 const SLICE_JOBS: u32 = 500;
 const SLICE_SIZE: Size = Size::from_mib(4);
-/// What a history from an earlier release may grow by, if it is past the default limit.
+/// What a history may grow by, if it is past the default limit after an upgrade or a repair.
 const ROOM_ABOVE_INHERITED: Size = Size::from_mib(64);
 
 /// `None` until it is known how much the history has inherited.

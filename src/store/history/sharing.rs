@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::columns::key;
 use super::environment::{Environment, SharedEnvironment};
 use super::rows::Unfinished;
 use crate::error::{ErrorKind, Result};
@@ -19,10 +20,6 @@ pub const CREATE_TABLE: &str = "CREATE TABLE IF NOT EXISTS shared_environments
 /// A field of a stored job that has such variables. A release that would start the job without
 /// them does not know the field, and so leaves the job waiting.
 const MARK: &str = "shared_environment";
-
-fn key(id: JobId) -> i64 {
-    id.number().cast_signed()
-}
 
 fn has_table(connection: &Connection) -> Result<bool> {
     Ok(connection.table_exists(None, TABLE)?)

@@ -78,7 +78,7 @@ fn has_tables(connection: &Connection) -> Result<bool> {
 /// the tables, so that a job's end never waits or fails for that.
 pub fn add(connection: &Connection, record: &Record, finished_at: i64) -> Result<()> {
     if has_tables(connection)? {
-        let id = record.id.number().cast_signed();
+        let id = columns::key(record.id);
         insert(connection, record, Place { millisecond: finished_at, id })?;
         connection.prepare_cached("DELETE FROM unsummarised WHERE id = ?")?.execute([id])?;
     }

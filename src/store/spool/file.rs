@@ -15,6 +15,7 @@ use super::{Writer, line, planned, room};
 use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{OsText, plain};
 use crate::linux::dirs;
+use crate::linux::socket_files;
 
 /// The path of a spool, which may not exist.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -55,11 +56,11 @@ impl Spool {
     /// Makes the keeper's socket.
     pub fn listen(&self) -> Result<UnixListener> {
         let (socket, bind) = (self.socket(), |path: &Path| UnixListener::bind(path));
-        match dirs::with_socket_path(&socket, bind) {
+        match socket_files::with_socket_path(&socket, bind) {
             // The old socket is replaced in one step: a job with none would pass for one that is
             // over, if this keeper died too.
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                dirs::replace_socket(&socket, bind)
+                socket_files::replace_socket(&socket, bind)
             }
             bound => bound.context(|| format!("cannot make a socket beside {self}")),
         }
@@ -235,7 +236,7 @@ impl Spool {
     pub fn remove(&self) -> Result<()> {
         let socket = self.socket();
         let beside = [
-            dirs::draft_of_socket(&socket),
+            socket_files::draft_of_socket(&socket),
             socket,
             self.no_requeue_marker(),
             self.return_marker(),

@@ -24,7 +24,7 @@ use crate::linux::users::Identity;
 use crate::store::scratch::{OwnDirectory, Part};
 use crate::store::spool::Header;
 
-const NEEDS_PRIVILEGE: &str = "give the agent CAP_SYS_ADMIN and leave to mount, or unset \
+const NEEDS_PRIVILEGE: &str = "give the agent CAP_SYS_ADMIN and permission to mount, or unset \
                                MOUNT_UNDER_SCRATCH and MOUNT_PRIVATE_DEV_SHM";
 
 /// A private directory, and the host's that it hides.

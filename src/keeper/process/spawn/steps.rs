@@ -24,7 +24,7 @@ use crate::job::{InheritedLimits, OsText, Signal, StartFailure, StartStep, plain
 use crate::keeper::launch::{CallerState, JobTerminal, StartMode};
 use crate::linux::cgroup::Cgroup;
 use crate::linux::procs;
-use crate::linux::sys::{descriptors, process, signals};
+use crate::linux::sys::{descriptors, signals};
 use crate::linux::users::Identity;
 use crate::store::scratch::MadeDirectory;
 use crate::store::spool::Header;
@@ -140,9 +140,9 @@ impl FirstProcess<'_> {
             let set = setrlimit(resource, soft, hard).or_else(lowered);
             set.context(|| format!("cannot set {resource:?}"))?;
         }
-        match process::set_nice(limits.nice) {
-            Ok(()) | Err(nix::Error::EACCES) => {}
-            error => error.context(|| "cannot set the nice value")?,
+        match rustix::process::setpriority_process(None, limits.nice) {
+            Ok(()) | Err(rustix::io::Errno::ACCESS) => {}
+            error => error.map_err(std::io::Error::from).context(|| "cannot set the nice value")?,
         }
         SigSet::empty().thread_set_mask().context(|| "cannot unblock signals")
     }

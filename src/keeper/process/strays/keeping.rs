@@ -16,7 +16,7 @@ use super::postponement::{LEAVE_ALONE_FOR, Postponement};
 use super::schedule::{LookResult, Schedule};
 use crate::error::{Context, Error, Result};
 use crate::job::{Moment, OnStray, Signal, Span};
-use crate::keeper::process::fencing::kill_if_trespassing;
+use crate::keeper::process::fencing::kill_if_holding_denied_device;
 use crate::keeper::process::job_cgroup::JobCgroup;
 use crate::keeper::process::journal::Journal;
 use crate::lifecycle::TaskKind;
@@ -355,7 +355,7 @@ impl Strays {
                 };
                 self.recorder.record(described, &fate, journal);
                 if let (Some(fence), Fate::Returned | Fate::Unmovable(_)) = (&self.fence, &fate) {
-                    kill_if_trespassing(fence, process.pid, &stray.pidfd, journal);
+                    kill_if_holding_denied_device(fence, process.pid, &stray.pidfd, journal);
                 }
                 look.found.push(Found { process, kin, is_returned: fate == Fate::Returned });
                 // Given SIGCONT, it could hand on to a new process before the next look.

@@ -3,7 +3,6 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::getpid;
 
 use crate::error::{Context, Result};
@@ -11,6 +10,7 @@ use crate::job::{Moment, Signal, Span, plain};
 use crate::linux::cgroup::{Cgroup, cgroup_directory};
 use crate::linux::clock;
 use crate::linux::descendants::{Liveness, Sighting};
+use crate::linux::readiness;
 use crate::linux::stopped::Stopping;
 use crate::linux::sys::process::PidFd;
 use crate::linux::sys::signals;
@@ -33,7 +33,7 @@ impl Outsider {
     }
 
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+        readiness::is_readable(self)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {

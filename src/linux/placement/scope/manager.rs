@@ -103,7 +103,7 @@ impl Manager {
         Ok(manager)
     }
 
-    /// Reconnections once the process is in `jobpen.slice/NAME.scope`, whose cgroup is delegated.
+    /// Returns once the process is in `jobpen.slice/NAME.scope`, whose cgroup is delegated.
     pub async fn start_scope(&self, request: ScopeRequest) -> Result<(), ScopeError> {
         let unit = request.unit()?;
         let _permit = self.connections.acquire().await.context(|| "cannot queue for systemd")?;

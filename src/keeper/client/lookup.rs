@@ -9,7 +9,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr, socket
 
 use super::keeper_process::KeeperProcess;
 use crate::error::{Context, Result};
-use crate::linux::dirs;
+use crate::linux::socket_files;
 use crate::store::spool::{Replay, Spool, Writer};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,12 +17,12 @@ pub enum KeeperStatus {
     Listening,
     /// No keeper listens, but one may hold the spool, as it does while it starts or ends.
     Unknown,
-    /// Nobody held the spool, and now the probe does.
+    /// Nobody held the spool, and now the lookup does.
     Dead,
     NoSpool,
 }
 
-pub struct Probe {
+pub struct KeeperLookup {
     pub status: KeeperStatus,
     /// `None` if the spool has no header, and so the job has had no process.
     pub replay: Result<Option<Replay>>,
@@ -40,13 +40,13 @@ fn connect(spool: &Spool) -> Result<Option<UnixStream>> {
         socket::connect(stream.as_raw_fd(), &UnixAddr::new(path)?)?;
         stream.set_nonblocking(false).map(|()| stream)
     };
-    match dirs::with_socket_path(&spool.socket(), connect) {
+    match socket_files::with_socket_path(&spool.socket(), connect) {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | WouldBlock) => Ok(None),
         stream => stream.map(Some).context(|| format!("cannot reach the keeper of {spool}")),
     }
 }
 
-impl Probe {
+impl KeeperLookup {
     /// Connects to the keeper. Failing that, it tries the lock, unless the job has finished or
     /// the caller is not one who `may_replace` its keeper.
     pub fn new(spool: &Spool, may_replace: bool) -> Result<Self> {
@@ -56,8 +56,8 @@ impl Probe {
             Some(_) => KeeperStatus::Listening,
             None if is_finished || !may_replace => KeeperStatus::Unknown,
             None => {
-                let probe = Self::by_lock(spool)?;
-                return probe.ask_for_socket(spool).map(|()| probe);
+                let lookup = Self::by_lock(spool)?;
+                return lookup.ask_for_socket(spool).map(|()| lookup);
             }
         };
         Ok(Self { status, replay, stream, lock: None })
@@ -104,7 +104,7 @@ mod tests {
     fn a_keeper_is_dead_only_when_its_spool_is_unlocked() {
         let dir = tempfile::tempdir().unwrap();
         let spool = Spool::at(dir.path(), "1-1");
-        let status = |may_replace| Probe::new(&spool, may_replace).unwrap().status;
+        let status = |may_replace| KeeperLookup::new(&spool, may_replace).unwrap().status;
         assert_eq!(status(true), KeeperStatus::NoSpool);
         let lock = spool.create().unwrap().unwrap();
         assert_eq!(status(true), KeeperStatus::Unknown);
