@@ -55,7 +55,8 @@ fn the_hint_waits_for_a_terminal_that_takes_nothing() {
     let mut run = start(&sandbox, &format!("sh -c 'echo ready; exec witness w {SIGTERM} >out'"));
     wait_until("the job to start", || sandbox.path("out").exists());
     wait_until("its handlers", || sandbox.read("out").contains("ready"));
-    let terminal = File::open(format!("/proc/{}/fd/0", run.pid())).unwrap();
+    // `run` soon lets go of its other two streams.
+    let terminal = File::open(format!("/proc/{}/fd/2", run.pid())).unwrap();
     tcflow(&terminal, FlowArg::TCOOFF).unwrap();
     for presses in 1..=20 {
         run.send(CTRL_C);
