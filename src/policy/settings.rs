@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use super::declared::DeclaredResources;
 use super::disk::DiskSettings;
 use super::gpu_survey::SurveySettings;
-use super::hooks;
 use super::knob_reader::KnobReader;
 use super::user_cap::UserCap;
 use super::variables::ThreadVariables;
-use super::{execute, mounts};
+use super::{execute, hooks, mounts};
 use crate::htcondor::config::{Host, quoted};
 use crate::job::{
     Amount, CPUS, DISK, Hooks, Limits, MEMORY, PrivateMounts, Resources, Size, Span, StopSignal,
@@ -156,6 +155,26 @@ impl Settings {
         hooks::WRAPPER,
     ];
 
+    /// Those of [`Self::KNOBS`] whose values are text, not expressions.
+    pub const TEXT_KNOBS: [&str; 16] = [
+        DeclaredResources::NAMES_KNOB,
+        SurveySettings::LIBRARY_KNOB,
+        execute::KNOB,
+        ThreadVariables::KNOB,
+        "FILESYSTEM_DOMAIN",
+        "UID_DOMAIN",
+        "STARTD_ATTRS",
+        "STARTD_EXPRS",
+        "JOBPEN_KILL_SIG",
+        "JOBPEN_SUBMIT_USERS",
+        "JOBPEN_SUBMIT_GROUPS",
+        "JOBPEN_USERS_WITHOUT_ACCOUNT",
+        OrderKind::KNOB,
+        hooks::PROLOG,
+        hooks::EPILOG,
+        hooks::WRAPPER,
+    ];
+
     pub fn read(reader: &mut KnobReader, host: &Host) -> Self {
         let memory = reader.size("MEMORY", Size::from_mib(1)..=Size::MAX);
         let memory = memory.unwrap_or(Size::from_mib(host.memory.0 >> 20));
@@ -246,9 +265,6 @@ impl Settings {
         let disk = (&*DISK, self.disk.measure(space, is_idle).into());
         self.capacity = [disk].into_iter().chain(self.capacity.iter()).collect();
     }
-
-    /// Those of [`Self::KNOBS`] whose values are no expressions.
-    pub const TEXT_KNOBS: [&str; 3] = [execute::KNOB, "JOBPEN_KILL_SIG", OrderKind::KNOB];
 
     /// The value in force of one of [`Self::KNOBS`], as a file would write it.
     pub fn show(&self, knob: &str) -> Option<String> {

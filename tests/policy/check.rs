@@ -46,6 +46,7 @@ fn a_finding_ends_with_what_is_so() {
     for (config, end) in [
         ("USER_JOB_WRAPPER = wrap.sh", "no job starts unless it is one"),
         ("START = Activity != \"Idel\"", "Suspended, Busy, Retiring, Vacating, Killing, Idle"),
+        ("START = HeatLastUpdate < 600", "write time() - HeatLastUpdate"),
         ("PREEMPT = JobStartDate > 3600", "write time() - JobStartDate"),
     ] {
         let found = findings(config);

@@ -24,11 +24,17 @@ fn templates_agree_with_htcondor() {
 
 #[test]
 fn a_setting_that_is_no_expression_is_a_string() {
-    let config = "EXECUTE = /srv/execute\nJOBPEN_QUEUE_ORDER = fair\nJOBPEN_KILL_SIG = USR1";
-    let values = ["execute", "JOBPEN_QUEUE_ORDER", "JOBPEN_KILL_SIG"].map(|knob| {
-        with_config(config, &["eval", "--json", "--knob", knob]).json()["value"].take()
-    });
-    assert_eq!(values, ["/srv/execute", "fair", "SIGUSR1"]);
+    for (knob, text, value) in [
+        ("execute", "/srv/execute", "/srv/execute"),
+        ("JOBPEN_QUEUE_ORDER", "fair", "fair"),
+        ("JOBPEN_KILL_SIG", "USR1", "SIGUSR1"),
+        ("JOBPEN_PROLOG", "/bin/check --all", "/bin/check --all"),
+        ("JOBPEN_SUBMIT_USERS", "root, nobody", "root, nobody"),
+        ("UID_DOMAIN", "\"example.org\"", "example.org"),
+    ] {
+        let ran = with_config(&format!("{knob} = {text}"), &["eval", "--json", "--knob", knob]);
+        assert_eq!(ran.json(), json!({"type": "string", "value": value}), "{knob}");
+    }
 }
 
 #[test]

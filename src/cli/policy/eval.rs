@@ -12,8 +12,9 @@ use crate::htcondor::classad::{Ad, Context, Expr, Name, Side};
 use crate::htcondor::config::{Config, Expansion, closest, quoted};
 use crate::job::plain;
 use crate::linux::sensors;
-use crate::policy::Settings;
-use crate::policy::{Explainer, Knob, Policy, Rule, Rulebook, ValueTree, brief, knob_names};
+use crate::policy::{
+    Explainer, Knob, Policy, Rule, Rulebook, Settings, ValueTree, brief, knob_names,
+};
 use crate::queue::simulate::assignment;
 
 #[derive(clap::Args)]
@@ -96,6 +97,10 @@ fn knob(config: &Config, policy: &Policy, book: &Rulebook, name: &str) -> Result
         (Some(knob), ..) => knob.default().into(),
         (_, Some(text), _) if is_text => text.as_str().into(),
         (_, Some(text), _) => expression(config, &text)?.expr,
+        // One that is in quotes is a string already.
+        (.., Some(source)) if is_text && !source.as_str().trim().starts_with('"') => {
+            source.as_str().trim().into()
+        }
         (.., Some(source)) => return Ok(Rule::expanded(name, source)?.into()),
         (.., None) => {
             let mut known: Vec<&str> = knob_names().collect();

@@ -135,7 +135,8 @@ fn timestamp_as_duration(left: &Expr, op: BinaryOp, right: &Expr) -> Option<Stri
     let seconds = (op.compares() && is_constant(right)).then(|| eval_alone(right, 0))?.number()?;
     let cure =
         if name.is("CpuBusyTime") { "$(CpuBusyTimer)".into() } else { format!("time() - {name}") };
-    (TIMESTAMPS.iter().any(|it| name.is(it)) && (1.0..YEAR).contains(&seconds))
+    let is_of_probe = name.as_str().to_ascii_lowercase().ends_with("lastupdate");
+    ((is_of_probe || TIMESTAMPS.iter().any(|it| name.is(it))) && (1.0..YEAR).contains(&seconds))
         .then(|| format!("{name} is a Unix time, not a duration; write {cure}"))
 }
 
