@@ -1,7 +1,7 @@
 //! `jobpen submit`: sends the agent one job, or the jobs of a submit file.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::exit_status::USAGE_ERROR;
@@ -11,7 +11,7 @@ use super::{dry_run, interactive};
 use crate::agent::api::{Array, Submitted};
 use crate::client::{self, CheckedFile};
 use crate::error::Result;
-use crate::job::{JobSpec, OsText, is_device, plain};
+use crate::job::{JobSpec, OsText, plain};
 
 #[derive(clap::Args)]
 pub struct SubmitArgs {
@@ -98,7 +98,8 @@ pub fn run(mut args: SubmitArgs, meant_file: impl FnOnce() -> String) -> Result<
 }
 
 fn warn_of_shared_files(spec: &JobSpec) {
-    let is_shared = |name: &&OsText| !name.bytes().contains(&b'%') && !is_device(name.path());
+    let is_file = |path: &Path| !path.starts_with("/dev") || path.starts_with("/dev/shm");
+    let is_shared = |name: &&OsText| !name.bytes().contains(&b'%') && is_file(name.path());
     if let Some(name) = spec.output.iter().chain(&spec.error).find(is_shared) {
         note(format!("warning: every job will overwrite {}; put %a in that name", plain(name)));
     }

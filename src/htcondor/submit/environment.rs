@@ -10,10 +10,11 @@ use super::{Submitter, words};
 use crate::htcondor::config::{Diagnostic, quoted};
 use crate::job::{OsText, TextList, variables};
 
-/// A job gets jobpen's values of these, whatever the file says.
-const SET_AT_START: [&str; 14] = [
+/// jobpen sets or removes these, whatever the file says.
+const SET_AT_START: [&str; 15] = [
     "BATCH_SYSTEM",
     "JOBPEN_ATTEMPT",
+    "JOBPEN_CGROUP_PARENT",
     "JOBPEN_CPUS",
     "JOBPEN_JOB_ID",
     "JOBPEN_SCRATCH",
