@@ -6,7 +6,8 @@ use proc_macro2::{TokenStream, TokenTree};
 use super::*;
 
 /// The code that has a job's paths and environment at hand, and whose messages become reasons.
-const SOURCES: [&str; 3] = ["keeper/process", "store/scratch", "store/spool/hindrance.rs"];
+const SOURCES: [&str; 4] =
+    ["keeper/process", "lifecycle/reasons.rs", "store/scratch", "store/spool/hindrance.rs"];
 
 #[test]
 fn a_sentence_is_cut_at_its_first_path_or_string() {
