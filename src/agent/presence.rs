@@ -16,11 +16,10 @@ use super::mailbox::{RETRY, on_thread};
 use super::server::Server;
 use crate::error::{Context, Result, fail};
 use crate::job::plain;
-use crate::linux::dirs;
 use crate::linux::lock::DirectoryLock;
-use crate::linux::socket_files;
 use crate::linux::stamp::FileId;
 use crate::linux::sys::descriptors;
+use crate::linux::{dirs, socket_files};
 use crate::store::history::{StoredJobs, mark_queue};
 
 /// How long after a deletion the files are made again. At once, they would make `rm -r` fail.

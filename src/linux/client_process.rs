@@ -8,10 +8,9 @@ use nix::unistd::Pid;
 use procfs::process::StatFlags;
 
 use super::sys::process::PidFd;
-use super::{clock, procs};
+use super::{clock, procs, readiness};
 use crate::error::{Context, Result};
 use crate::job::InteractiveClient;
-use crate::linux::readiness;
 
 /// Its descriptor is readable once it has ended.
 pub struct ClientProcess {

@@ -10,8 +10,7 @@ use nix::sys::socket::UnixAddr;
 use super::protocol::VERSION;
 use super::socket::{Access, Listener, WatcherConnection};
 use crate::error::Result;
-use crate::linux::dirs;
-use crate::linux::socket_files;
+use crate::linux::{dirs, socket_files};
 use crate::store::spool::RunSpools;
 
 /// The socket of the `run`s that may share a watcher. It is in the abstract namespace, so it

@@ -16,9 +16,8 @@ use serde::de::DeserializeOwned;
 
 use super::server::PollSet;
 use crate::job::{Moment, Span};
-use crate::linux::clock;
-use crate::linux::readiness;
 use crate::linux::sys::descriptors;
+use crate::linux::{clock, readiness};
 use crate::store::spool;
 
 /// When `accept` fails, as for lack of descriptors, the listener stays readable and its loop would spin.

@@ -201,7 +201,7 @@ impl Attempt {
             }
             (AttemptStage::FindingKeeper { declined }, Input::LookedUp(keeper, spool)) => {
                 let declined = declined.take();
-                self.weigh_probe(keeper, spool, declined)
+                self.weigh_lookup(keeper, spool, declined)
             }
             (AttemptStage::Waiting { declined }, Input::Woken) => {
                 let declined = declined.take();
@@ -328,7 +328,7 @@ impl Attempt {
         }
     }
 
-    fn weigh_probe(
+    fn weigh_lookup(
         &mut self,
         keeper: KeeperStatus,
         spool: Result<Option<Replay>>,

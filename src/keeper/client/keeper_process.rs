@@ -10,12 +10,10 @@ use nix::unistd::{Pid, geteuid};
 use super::silence::KeeperCondition;
 use crate::error::{Context, Result};
 use crate::job::Signal;
-use crate::linux::cgroup::Cgroup;
-use crate::linux::cgroup::cgroup_directory;
+use crate::linux::cgroup::{Cgroup, cgroup_directory};
 use crate::linux::descendants::KEEPER_NAME;
-use crate::linux::procs;
-use crate::linux::readiness;
 use crate::linux::sys::process::PidFd;
+use crate::linux::{procs, readiness};
 use crate::store::spool::{self, Header, Replay, Spool};
 
 /// A live keeper of the caller's own user. It is held by pidfd, so no other process gets its signals.

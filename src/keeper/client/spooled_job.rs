@@ -21,7 +21,7 @@ pub(super) const KEEPER_TIMEOUT: Span = Span::from_secs(10);
 /// frozen the keeper.
 const GREETING_TIMEOUT: Span = Span::from_millis(200);
 /// The pause between two looks for a keeper grows from the first of these to the second.
-const PROBE_INTERVALS: (Span, Span) = (Span::from_millis(2), Span::from_millis(200));
+const LOOKUP_INTERVALS: (Span, Span) = (Span::from_millis(2), Span::from_millis(200));
 
 pub struct SpooledJob {
     client: BlockingClient,
@@ -36,13 +36,13 @@ pub struct SpooledJob {
 struct KeeperSearch {
     /// The pauses so far. Time in which the caller was stopped does not count against a keeper.
     waited: Span,
-    next_probe: Moment,
+    next_lookup: Moment,
     may_replace: bool,
 }
 
 impl KeeperSearch {
     fn new(may_replace: bool) -> Self {
-        Self { waited: Span::ZERO, next_probe: clock::now(), may_replace }
+        Self { waited: Span::ZERO, next_lookup: clock::now(), may_replace }
     }
 
     /// Connects to the job's keeper, or starts one if it is dead. Gives the events that are new, or
@@ -58,8 +58,8 @@ impl KeeperSearch {
         };
         stream.into_iter().for_each(|stream| client.connect(stream));
         let pause = Span::clamped(self.waited.seconds() / 4.0);
-        let pause = pause.clamp(PROBE_INTERVALS.0, PROBE_INTERVALS.1);
-        (self.waited, self.next_probe) = (self.waited + pause, clock::now() + pause);
+        let pause = pause.clamp(LOOKUP_INTERVALS.0, LOOKUP_INTERVALS.1);
+        (self.waited, self.next_lookup) = (self.waited + pause, clock::now() + pause);
         let follower = client.follower();
         let is_keeperless = client.fd().is_none() && !follower.state().is_finished();
         let Some(id) = follower.header().map(|header| header.job.id).filter(|_| is_keeperless)
@@ -161,7 +161,7 @@ impl SpooledJob {
     pub(super) fn which_are_ready(jobs: &[&Self], longest: Span) -> Result<Vec<bool>> {
         let due_in = |job: &&Self| match job.is_connected() {
             true => job.client.has_buffered().then_some(Span::ZERO),
-            false => Some(job.search.next_probe - clock::now()),
+            false => Some(job.search.next_lookup - clock::now()),
         };
         let timeout = jobs.iter().filter_map(due_in).fold(longest, Span::min);
         let sockets = jobs.iter().filter_map(|job| job.client.fd());
@@ -246,7 +246,7 @@ impl SpooledJob {
     /// Waits until the job may have changed. It must not have finished.
     pub fn await_change(&mut self) -> Result<()> {
         if !self.is_connected() {
-            std::thread::sleep((self.search.next_probe - clock::now()).duration());
+            std::thread::sleep((self.search.next_lookup - clock::now()).duration());
         }
         self.step().map(drop)
     }

@@ -10,8 +10,7 @@ use super::journal::Journal;
 use super::processes::JobProcesses;
 use super::tasks::{self, Tasks};
 use crate::job::{Death, Findings, Limit, Moment, Signal, Size, Span};
-use crate::lifecycle::task_failure;
-use crate::lifecycle::{TaskEnd, TaskKind};
+use crate::lifecycle::{TaskEnd, TaskKind, task_failure};
 use crate::linux::clock;
 use crate::store::spool::Header;
 

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use super::job_cgroup::JobCgroup;
 use super::parent_run::is_of_run;
-use super::{cgroup_setup, disk_watch, fencing, private_mounts, private_tmp, reserve};
-use super::{job_directory, wrapper};
+use super::{
+    cgroup_setup, disk_watch, fencing, job_directory, private_mounts, private_tmp, reserve, wrapper,
+};
 use crate::error::{Context, Result};
 use crate::keeper::launch::Launch;
 use crate::linux::clock;

@@ -9,8 +9,7 @@ use super::card::{Card, DRM_MAJOR};
 use super::processes::{Activity, CardUse, EngineCounter};
 use crate::error::{Context, Result};
 use crate::job::Size;
-use crate::linux::device_nodes;
-use crate::linux::procs;
+use crate::linux::{device_nodes, procs};
 
 /// The `drm-` lines of one file in `/proc/PID/fdinfo`, without that prefix.
 struct Fields<'a>(BTreeMap<&'a str, &'a str>);

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::sys::time::TimeSpec;
 use nix::time::{clock_getcpuclockid, clock_gettime};
@@ -53,7 +53,7 @@ pub struct ThreadScanner {
 impl ThreadScanner {
     /// The busy processes, other than this one. A quiet one costs two system calls.
     pub fn scan(&mut self) -> Result<Vec<BusyProcess>> {
-        let mut pids = procs::ids_in(Path::new("/proc")).context(|| "cannot list /proc")?;
+        let mut pids = procs::ids_in("/proc").context(|| "cannot list /proc")?;
         // The new ones go first, before the short-lived among them are gone.
         pids.sort_by_cached_key(|pid| self.last.contains_key(pid));
         let (mut busy, mut seen, myself) =
@@ -92,7 +92,7 @@ fn examine(pid: Pid) -> io::Result<Option<BusyProcess>> {
     let main = stat(pid, pid)?;
     let mut busy = Vec::from_iter(if_busy(&main).map(|thread| (pid, thread)));
     if main.num_threads > 1 {
-        let ids = procs::ids_in(Path::new(&format!("/proc/{pid}/task")))?;
+        let ids = procs::ids_in(format!("/proc/{pid}/task"))?;
         for id in ids.into_iter().filter(|id| *id != pid) {
             let thread = unless_hidden(stat(pid, id))?.as_ref().and_then(if_busy);
             busy.extend(thread.map(|thread| (id, thread)));

@@ -15,9 +15,8 @@ use nix::unistd::{getpgrp, getsid, tcgetpgrp};
 
 use crate::error::{Context, Result};
 use crate::job::Signal;
-use crate::linux::procs;
-use crate::linux::readiness;
 use crate::linux::sys::{descriptors, signals};
+use crate::linux::{procs, readiness};
 
 /// The device of every pseudo-terminal's master. Opening it again would make a new one.
 const PTMX: libc::dev_t = makedev(5, 2);

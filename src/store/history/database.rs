@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Params, Row, params};
 use serde::Serialize;
 
-use super::columns::key;
-use super::columns::{self, asked_for, if_readable};
+use super::columns::{self, asked_for, if_readable, key};
 use super::files::{HistoryFiles, is_damage};
 use super::pruning::Pruner;
 use super::scrub::ScrubSchedule;

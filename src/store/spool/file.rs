@@ -14,8 +14,7 @@ use super::replay::{Replay, replay};
 use super::{Writer, line, planned, room};
 use crate::error::{Context, ErrorKind, Result, fail};
 use crate::job::{OsText, plain};
-use crate::linux::dirs;
-use crate::linux::socket_files;
+use crate::linux::{dirs, socket_files};
 
 /// The path of a spool, which may not exist.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

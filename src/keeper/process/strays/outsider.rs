@@ -8,12 +8,11 @@ use nix::unistd::getpid;
 use crate::error::{Context, Result};
 use crate::job::{Moment, Signal, Span, plain};
 use crate::linux::cgroup::{Cgroup, cgroup_directory};
-use crate::linux::clock;
 use crate::linux::descendants::{Liveness, Sighting};
-use crate::linux::readiness;
 use crate::linux::stopped::Stopping;
 use crate::linux::sys::process::PidFd;
 use crate::linux::sys::signals;
+use crate::linux::{clock, readiness};
 
 const RECHECK_EVERY: Span = Span::from_micros(200);
 
