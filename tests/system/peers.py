@@ -65,14 +65,18 @@ class Peers(SystemTest):
         slurm = SLURM_SETTINGS + SLURM_CGROUP_SETTINGS
         print(versions, CONDOR_SETTINGS, slurm, sep="\n", flush=True)
 
-    def measure(self, command, user="root", schedulers=True):
+    def measure(self, command, user="root", schedulers=True, under=""):
         if schedulers:
             self.node.once("schedulers", self.start_schedulers)
-        script = self.vm.start(f"python3 {DIRECTORY}/{command}", user)
+        script = self.vm.start(f"{under} python3 {DIRECTORY}/{command}", user)
         print(script.wait(timeout=PATIENCE).out, end="", flush=True)
 
     def test_launch(self):
         self.measure("peers_costs.py launch", schedulers=False)
+
+    def test_launch_at_fixed_addresses(self):
+        # The emulator translates a program's code anew for each address at which it is loaded.
+        self.measure("peers_costs.py launch", schedulers=False, under="setarch -R")
 
     def test_memory(self):
         self.measure("peers_costs.py memory")
