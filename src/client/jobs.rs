@@ -143,11 +143,11 @@ impl JobClient {
         self.search.agent.as_mut()
     }
 
-    /// Keeps the spool of every job of `run` until the result is dropped or says otherwise.
+    /// Keeps the spools of the runs that finish meanwhile, until the result is dropped or narrowed.
     pub(super) fn pin_runs(&self) -> Result<Vec<SpoolPins>> {
         let pin = |runs: &RunSpools| {
             let pins = SpoolPins::open(runs.dir())?;
-            pins.pin_all().map(|()| pins)
+            pins.begin_look().map(|()| pins)
         };
         self.runs.iter().map(pin).collect()
     }

@@ -1,7 +1,7 @@
 //! Keeps the spools of finished jobs from being pruned before a command has read them.
 //!
 //! A pin is a read lock on the directory, with one byte for each job's number. It ends with its
-//! process.
+//! process. Byte 0 says that a command has yet to find out which jobs it is for.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,9 +11,10 @@ use nix::fcntl::{FcntlArg, fcntl};
 use crate::error::{Context, Result};
 use crate::job::{JobId, plain};
 
+const LOOKING: u64 = 0;
+
 pub struct SpoolPins(File);
 
-/// A `length` of 0 means all from `start` on.
 fn range(kind: libc::c_int, start: u64, length: libc::off_t) -> libc::flock {
     libc::flock {
         l_type: kind as libc::c_short,
@@ -29,20 +30,22 @@ impl SpoolPins {
         File::open(dir).map(Self).context(|| format!("cannot open {}", plain(dir.display())))
     }
 
-    /// Also those of jobs that have yet to start.
-    pub fn pin_all(&self) -> Result<()> {
-        self.set(range(libc::F_RDLCK, 0, 0))
+    /// Keeps the jobs that have just finished, until [`Self::narrow_to`]. To pin every job would
+    /// stop all pruning while one command or another is always looking.
+    pub fn begin_look(&self) -> Result<()> {
+        self.set(range(libc::F_RDLCK, LOOKING, 1))
     }
 
-    /// Unpins the jobs of `run` that came before all of `ids`, or after all of them.
+    /// Ends the look, and pins the jobs of `run` from the first of `ids` to the last.
     pub fn narrow_to(&self, ids: impl Iterator<Item = JobId> + Clone) -> Result<()> {
         let numbers = ids.filter(|id| matches!(id, JobId::Run(_))).map(JobId::number);
-        let first_later = numbers.clone().max().map_or(0, |last| last.saturating_add(1));
-        self.set(range(libc::F_UNLCK, first_later, 0))?;
-        match numbers.min().and_then(|first| first.try_into().ok()) {
-            Some(earlier @ 1..) => self.set(range(libc::F_UNLCK, 0, earlier)),
-            _ => Ok(()),
+        // A user may name any number, and a lock cannot reach past the largest offset.
+        let numbers = numbers.filter_map(|number| libc::off_t::try_from(number).ok());
+        let numbers = numbers.filter(|number| *number > 0);
+        if let Some((first, last)) = numbers.clone().min().zip(numbers.max()) {
+            self.set(range(libc::F_RDLCK, first.unsigned_abs(), last - first + 1))?;
         }
+        self.set(range(libc::F_UNLCK, LOOKING, 1))
     }
 
     fn set(&self, lock: libc::flock) -> Result<()> {
@@ -50,10 +53,20 @@ impl SpoolPins {
         set.map(drop).context(|| "cannot keep the spools of `jobpen run` from being pruned")
     }
 
+    /// Ask this before [`Self::is_pinned_by_another`], as a command pins before it ends its look.
+    pub fn is_another_looking(&self) -> Result<bool> {
+        self.is_locked_by_another(LOOKING)
+            .context(|| "cannot tell whether a command looks for jobs")
+    }
+
     pub fn is_pinned_by_another(&self, id: JobId) -> Result<bool> {
-        let mut lock = range(libc::F_WRLCK, id.number(), 1);
-        let asked = fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock));
-        asked.context(|| format!("cannot tell whether job {id} is awaited"))?;
+        let is_locked = self.is_locked_by_another(id.number());
+        is_locked.context(|| format!("cannot tell whether job {id} is awaited"))
+    }
+
+    fn is_locked_by_another(&self, byte: u64) -> nix::Result<bool> {
+        let mut lock = range(libc::F_WRLCK, byte, 1);
+        fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock))?;
         Ok(libc::c_int::from(lock.l_type) != libc::F_UNLCK)
     }
 }
@@ -64,15 +77,16 @@ mod tests {
 
     #[test]
     fn a_command_keeps_no_spool_from_before_or_after_its_own_jobs() {
-        let dir = tempfile::tempdir().unwrap();
-        let [command, pruner] = [(); 2].map(|()| SpoolPins::open(dir.path()).unwrap());
         let pinned_for = |ids: &[JobId]| {
-            command.pin_all().and(command.narrow_to(ids.iter().copied())).unwrap();
+            let dir = tempfile::tempdir().unwrap();
+            let [command, pruner] = [(); 2].map(|()| SpoolPins::open(dir.path()).unwrap());
+            command.begin_look().and(command.narrow_to(ids.iter().copied())).unwrap();
             let is_pinned =
                 |number: &u64| pruner.is_pinned_by_another(JobId::Run(*number)).unwrap();
             Vec::from_iter((1..9).filter(is_pinned))
         };
         assert_eq!(pinned_for(&[JobId::Run(6), JobId::Agent(1), JobId::Run(4)]), [4, 5, 6]);
         assert_eq!(pinned_for(&[JobId::Agent(5)]), [0; 0]);
+        assert_eq!(pinned_for(&[7, 0, u64::MAX >> 1, u64::MAX].map(JobId::Run)), [7, 8]);
     }
 }

@@ -11,10 +11,12 @@ use super::file::{Spool, list};
 use super::{SpoolPins, Writer};
 use crate::error::{Context, ErrorKind, Result};
 use crate::job::{JobId, plain};
-use crate::linux::dirs;
+use crate::linux::{clock, dirs};
 
 /// Pruning lists the directory, so only one job in this many pays for it.
 const PRUNE_EVERY: u64 = 32;
+/// A command that is looking for its jobs may have seen one run that finished this recently.
+const LONGEST_LOOK_SECONDS: i64 = 60;
 
 #[derive(Debug, Clone)]
 pub struct RunSpools {
@@ -144,8 +146,10 @@ impl RunSpools {
         }
         over.sort_unstable();
         let pins = SpoolPins::open(&self.dir)?;
-        for (_, id) in over.iter().rev().skip(Self::MIN_FINISHED) {
-            if pins.is_pinned_by_another(*id)? {
+        let recently = clock::wall().as_second() - LONGEST_LOOK_SECONDS;
+        for ((finished_at, _), id) in over.iter().rev().skip(Self::MIN_FINISHED) {
+            let may_be_wanted = *finished_at >= recently && pins.is_another_looking()?;
+            if may_be_wanted || pins.is_pinned_by_another(*id)? {
                 continue;
             }
             let spool = self.spool(*id);
@@ -161,7 +165,27 @@ impl RunSpools {
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, SystemTime};
+
     use super::*;
+
+    #[test]
+    fn a_command_that_looks_for_its_jobs_keeps_only_those_that_have_just_finished() {
+        let dir = tempfile::tempdir().unwrap();
+        let runs = RunSpools { dir: dir.path().into(), uid: 0 };
+        let finish = |number: u64, ago: u64| {
+            let file = File::create(dir.path().join(format!("r{number}.spool"))).unwrap();
+            file.set_modified(SystemTime::now() - Duration::from_secs(ago)).unwrap();
+        };
+        finish(1, 3600);
+        (2..4 + RunSpools::MIN_FINISHED as u64).for_each(|number| finish(number, 0));
+        let oldest_left = || runs.prune().and_then(|()| runs.ids()).unwrap()[0].number();
+        let command = SpoolPins::open(dir.path()).unwrap();
+        command.begin_look().unwrap();
+        assert_eq!(oldest_left(), 2);
+        command.narrow_to([JobId::Run(3)].into_iter()).unwrap();
+        assert_eq!(oldest_left(), 3);
+    }
 
     #[test]
     fn pruning_spares_the_newest_jobs_and_those_of_a_newer_release() {
