@@ -116,7 +116,9 @@ class Pressure(SwapTest):
     def test_policy_sees_memory_usage_without_cache(self):
         self.configure("POLLING_INTERVAL = 1\nWANT_SUSPEND = False\nPREEMPT = MemoryUsage > 12")
         file = self.scratch()
-        script = f"dd if=/dev/zero of={file} bs=1M count=96; cat {file} {file} >/dev/null"
+        # Before Linux 6.13, a cache that is full of unwritten pages can end in an OOM kill.
+        write = f"dd if=/dev/zero of={file} bs=1M count=96 oflag=direct"
+        script = f"set -e; {write}; cat {file} {file} >/dev/null"
         cached = self.submit("--request-memory 24M", ["sh", "-c", f"{script}; echo read; sleep 600"])
         cached.said("read")
         self.assertGreater(int(cached.file("memory.current")), 16 * MIB)
