@@ -109,7 +109,13 @@ impl Case<'_> {
         if let Some(code) = plan.front.as_ref().and_then(|front| front.status.code()) {
             require!(record["exit_status"] == code, "run exited {code}");
         }
-        let in_order = events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq);
+        // A job that goes back to the queue keeps its first 16 events, and at least its last 64.
+        let may_be_cut = record["attempt"] != 1 && events.len() >= 16 + 64;
+        let seqs = Vec::from_iter(events.iter().map(|event| event["seq"].as_u64().unwrap()));
+        let follows = |(before, seq): (&u64, &u64)| {
+            *seq == before + 1 || (may_be_cut && *before == 16 && *seq > 16)
+        };
+        let in_order = [0].iter().chain(&seqs).zip(&seqs).all(follows);
         require!(in_order, "an event is missing or repeated");
         require!(events.last().is_some_and(|last| last["event"] == "finished"), "no last event");
         Ok(())
